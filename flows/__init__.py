@@ -1,0 +1,1 @@
+"""The Prefect flow, its local server and its deployments."""

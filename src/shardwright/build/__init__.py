@@ -1,0 +1,1 @@
+"""Plans and builds a cache, given any way to run tasks."""

@@ -1,0 +1,1 @@
+"""The cache format. It knows nothing of who writes or reads it."""

@@ -1,0 +1,47 @@
+"""The name of every file in a cache."""
+
+import re
+
+import msgspec
+import xxhash
+
+NEWEST = "manifest.json"
+MANIFESTS = "manifests"
+DATA = "data"
+# Only builds and maintenance use what is below `work`.
+BLOBS = "work/blobs"
+RECORDS = "work/records"
+TEMPORARY = "work/tmp"
+LEASES = "work/leases"
+DAMAGED = "work/damaged"
+
+_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|\.json|-[0-9a-f]{32})?")
+_MANIFEST = re.compile(rf"{MANIFESTS}/(\d{{8}})\.json")
+
+
+def manifest_path(version: int) -> str:
+    return f"{MANIFESTS}/{version:08}.json"
+
+
+def version_of(path: str) -> int | None:
+    match = _MANIFEST.fullmatch(path)
+    return int(match[1]) if match else None
+
+
+def record_path(key: str) -> str:
+    return f"{RECORDS}/{key}.json"
+
+
+def checksum_of(path: str) -> str:
+    """Parts and blobs are named by the XXH3-128 of their bytes."""
+    return path.rpartition("/")[2].partition(".")[0]
+
+
+def is_own(path: str) -> bool:
+    """Whether a file in one of the cache's folders has a name that only the product gives."""
+    return _OWN_NAME.fullmatch(path.rpartition("/")[2]) is not None
+
+
+def digest(*values: object) -> str:
+    """A stable name for plain data."""
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(values))

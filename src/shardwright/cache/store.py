@@ -1,0 +1,265 @@
+"""The folder of a cache, on a local disk or behind fsspec."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+from shardwright.cache import layout
+from shardwright.errors import JobError
+from shardwright.job.secrets import public_url
+
+UPLOAD_BYTES = 16 << 20
+
+
+class Entry(NamedTuple):
+    size: int
+    modified: float
+
+
+class Store(ABC):
+    """Files by their path within the cache. Every write appears whole or not at all.
+
+    A missing file raises FileNotFoundError. A store survives pickling and forking.
+    """
+
+    # Where the cache is, without credentials.
+    location: str
+
+    @abstractmethod
+    def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes: ...
+
+    @abstractmethod
+    def size(self, path: str) -> int: ...
+
+    @abstractmethod
+    def list(self, folder: str) -> dict[str, Entry]:
+        """The files directly in `folder`, by path; none if it does not exist."""
+
+    @abstractmethod
+    def replace(self, path: str, data: bytes) -> None: ...
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> bool:
+        """Write `path` unless it exists. Of two racing calls, exactly one returns True."""
+
+    @abstractmethod
+    def delete(self, paths: Sequence[str]) -> None:
+        """Files that are gone already are no error."""
+
+    @abstractmethod
+    def draft(self) -> IO[bytes]:
+        """A local file to fill, and then to `keep` or `discard`."""
+
+    @abstractmethod
+    def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
+        """Make a draft the file `path`, calling `tick` as bytes move."""
+
+    def discard(self, draft: IO[bytes]) -> None:
+        with suppress(OSError):  # Closing flushes, which fails again on a full disk.
+            draft.close()
+
+    def local_path(self, path: str) -> str | None:
+        return None
+
+
+def open_store(
+    location: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None, owner: str = ""
+) -> Store:
+    """`owner` starts the names of this store's drafts, so that a run can clear up its own."""
+    location = os.fspath(location).removeprefix("file://")
+    if "://" in location:
+        return RemoteStore(location, dict(storage_options or {}))
+    return LocalStore(os.path.abspath(os.path.expanduser(location)), owner or uuid.uuid4().hex)
+
+
+class LocalStore(Store):
+    """Takes no locks, since users build on NFS."""
+
+    def __init__(self, location: str, owner: str) -> None:
+        self.location = location
+        self._owner = owner
+
+    def local_path(self, path: str) -> str:
+        return os.path.join(self.location, path)
+
+    def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        with open(self.local_path(path), "rb") as file:
+            file.seek(start or 0)
+            return file.read(-1 if stop is None else stop - (start or 0))
+
+    def size(self, path: str) -> int:
+        return os.stat(self.local_path(path)).st_size
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        found = {}
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.local_path(folder)) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    if entry.is_file():
+                        status = entry.stat()
+                        found[f"{folder}/{entry.name}"] = Entry(status.st_size, status.st_mtime)
+        return found
+
+    def replace(self, path: str, data: bytes) -> None:
+        draft = self.draft()
+        try:
+            draft.write(data)
+            self.keep(draft, path, lambda: None)
+        finally:
+            self.discard(draft)
+
+    def create(self, path: str, data: bytes) -> bool:
+        target = self.local_path(path)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        draft = self.draft()
+        try:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+            try:
+                # A link to a finished file is atomic, and never shows partial content.
+                os.link(draft.name, target)
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                # No hard links here (FAT, some FUSE mounts): claim the name, then fill it.
+                open(target, "xb").close()
+                os.replace(draft.name, target)
+        except FileExistsError:
+            return False
+        finally:
+            self.discard(draft)
+        return True
+
+    def delete(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                os.unlink(self.local_path(path))
+
+    def draft(self) -> IO[bytes]:
+        name = self.local_path(f"{layout.TEMPORARY}/{self._owner}-{uuid.uuid4().hex}")
+        try:
+            return open(name, "xb")
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(name), exist_ok=True)
+            return open(name, "xb")
+
+    def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
+        draft.close()
+        target = self.local_path(path)
+        try:
+            os.replace(draft.name, target)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(draft.name, target)
+
+    def discard(self, draft: IO[bytes]) -> None:
+        super().discard(draft)
+        with suppress(FileNotFoundError):
+            os.unlink(draft.name)
+
+
+class RemoteStore(Store):
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        self.location = public_url(url.rstrip("/"))
+        self._url = url.rstrip("/")
+        self._options = options
+
+    def _at(self, path: str) -> tuple[Any, str]:
+        filesystem, root = open_filesystem(self._url, self._options)
+        return filesystem, f"{root.rstrip('/')}/{path}"
+
+    def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+        filesystem, full = self._at(path)
+        return bytes(filesystem.cat_file(full, start=start, end=stop))
+
+    def size(self, path: str) -> int:
+        filesystem, full = self._at(path)
+        return int(filesystem.size(full))
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        filesystem, full = self._at(folder)
+        try:
+            listed = filesystem.ls(full, detail=True)
+        except FileNotFoundError:
+            return {}
+        return {
+            f"{folder}/{info['name'].rpartition('/')[2]}": Entry(info["size"], _modified(info))
+            for info in listed
+            if info["type"] == "file"
+        }
+
+    def replace(self, path: str, data: bytes) -> None:
+        filesystem, full = self._for_writing(path)
+        filesystem.pipe_file(full, data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        filesystem, full = self._for_writing(path)
+        try:
+            filesystem.pipe_file(full, data, mode="create")
+        except OSError:
+            # A refused precondition comes as one of several errors, and a retried request can
+            # be refused for its own first try. What the file holds tells which it was.
+            with suppress(FileNotFoundError):
+                return self.read(path) == data
+            raise
+        return True
+
+    def delete(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            filesystem, full = self._at(path)
+            with suppress(FileNotFoundError):
+                filesystem.rm_file(full)
+
+    def draft(self) -> IO[bytes]:
+        return tempfile.TemporaryFile()  # It has no name, so not even SIGKILL leaves it behind.
+
+    def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
+        filesystem, full = self._for_writing(path)
+        draft.seek(0)
+        # Committed by hand, since closing after an error would publish the bytes sent so far.
+        target = filesystem.open(full, "wb", block_size=UPLOAD_BYTES, autocommit=False)
+        while chunk := draft.read(UPLOAD_BYTES):
+            target.write(chunk)
+            tick()
+        target.close()
+        target.commit()
+        draft.close()
+
+    def _for_writing(self, path: str) -> tuple[Any, str]:
+        filesystem, full = self._at(path)
+        if not filesystem.async_impl:  # SFTP and the like have real folders; object stores do not.
+            filesystem.makedirs(full.rpartition("/")[0], exist_ok=True)
+        return filesystem, full
+
+
+def open_filesystem(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """The filesystem of `url` and the path in it. fsspec keeps one per process, so forks are safe."""
+    import fsspec
+
+    try:
+        filesystem, path = fsspec.url_to_fs(url, **{"use_listings_cache": False, **options})
+    except ImportError as error:
+        remedy = "install the s3 extra (pip install s3fs)" if url.startswith("s3") else str(error)
+        raise JobError(f"{public_url(url)} needs a package that is not installed: {remedy}") from None
+    except ValueError as error:
+        raise JobError(f"{public_url(url)} cannot be opened: {error}") from None
+    return filesystem, path
+
+
+def _modified(info: Mapping[str, Any]) -> float:
+    """Seconds since the epoch; infinite where the store does not say, so the file never counts as old."""
+    for key in ("LastModified", "last_modified", "mtime", "created"):
+        value = info.get(key)
+        if isinstance(value, int | float):
+            return value
+        if value is not None and hasattr(value, "timestamp"):
+            return float(value.timestamp())
+    return float("inf")

@@ -1,0 +1,99 @@
+"""Find and commit the numbered manifests of a cache."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from shardwright.cache import layout
+from shardwright.cache.manifest import Manifest, decode_manifest, encode_manifest
+from shardwright.cache.store import Store
+from shardwright.errors import ShardwrightError
+
+# Each lost race means that another run has committed, so this many is beyond any real contention.
+_COMMIT_TRIES = 100
+
+
+def list_versions(store: Store) -> list[int]:
+    """Oldest first. Plain HTTP cannot list, so it shows none."""
+    if store.location.startswith(("http://", "https://")):
+        return []
+    # An empty file is a commit under way on a disk without hard links.
+    listed = (path for path, entry in store.list(layout.MANIFESTS).items() if entry.size)
+    return sorted(filter(None, map(layout.version_of, listed)))
+
+
+def _read(store: Store, path: str) -> Manifest:
+    return decode_manifest(store.read(path), f"{store.location}/{path}")
+
+
+def find_newest(store: Store) -> Manifest | None:
+    """The newest version, or None if nothing was published."""
+    for _ in range(_COMMIT_TRIES):
+        try:
+            versions = list_versions(store)
+        except PermissionError:  # A bucket may allow reading and not listing.
+            versions = []
+        try:
+            return _read(store, layout.manifest_path(versions[-1]) if versions else layout.NEWEST)
+        except (FileNotFoundError, NotADirectoryError):
+            if not versions:
+                break
+            # Since the listing, a run has published and `gc` has taken this one.
+    return None
+
+
+def read_manifest(store: Store, version: int | None = None) -> Manifest:
+    """The given version, or the newest."""
+    if version is not None:
+        try:
+            return _read(store, layout.manifest_path(version))
+        except FileNotFoundError:
+            kept = ", ".join(map(str, list_versions(store))) or "none that can be listed"
+            raise ShardwrightError(f"{store.location} has no version {version}. It has: {kept}.") from None
+    if (manifest := find_newest(store)) is None:
+        raise ShardwrightError(
+            f"{store.location} holds no published cache. Check the path, or build it with `shardwright run`."
+        )
+    return manifest
+
+
+def publish(store: Store, manifest: Manifest) -> Manifest:
+    """Make `manifest` the newest version and return it, numbered.
+
+    Readers see the old version or the new one, never a mix. If the newest version is the same
+    in all but its number and time, it stays the newest.
+    """
+    for _ in range(_COMMIT_TRIES):
+        newest = find_newest(store)
+        if newest and newest == msgspec.structs.replace(
+            manifest, version=newest.version, created=newest.created
+        ):
+            break
+        taken = filter(None, map(layout.version_of, store.list(layout.MANIFESTS)))
+        newest = msgspec.structs.replace(
+            manifest,
+            version=max([newest.version if newest else 0, *taken]) + 1,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+        # Create-if-absent is the commit: of two racing runs, exactly one gets this number.
+        if store.create(layout.manifest_path(newest.version), encode_manifest(newest)):
+            break
+    else:
+        raise ShardwrightError(f"other runs kept publishing to {store.location}. Run the job again.")
+    copy_newest(store)
+    return newest
+
+
+def copy_newest(store: Store) -> None:
+    """Bring `manifest.json`, which readers that cannot list depend on, up to date."""
+    for _ in range(_COMMIT_TRIES):
+        # A racing run may overwrite our copy with an older one. It then looks again, as we do here.
+        newest = encode_manifest(read_manifest(store))
+        try:
+            if store.read(layout.NEWEST) == newest:
+                return
+        except FileNotFoundError:
+            pass
+        store.replace(layout.NEWEST, newest)

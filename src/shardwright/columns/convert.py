@@ -1,0 +1,117 @@
+"""Values into a settled Arrow type and back, unchanged."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.shape import JSON
+
+Column = pa.Array | pa.ChunkedArray
+
+
+def to_values(column: Column) -> list[Any]:
+    """Python values; those of a JSON column as they were written."""
+    values: list[Any] = column.to_pylist()
+    if column.type == JSON:
+        values = json.loads(f"[{','.join('null' if text is None else text for text in values)}]")
+    return values
+
+
+def to_columns(table: pa.Table | pa.RecordBatch) -> dict[str, list[Any]]:
+    return {name: to_values(column) for name, column in zip(table.schema.names, table.columns, strict=True)}
+
+
+def to_rows(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
+    columns = to_columns(table)
+    if not columns:
+        return [{} for _ in range(table.num_rows)]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def from_values(values: Sequence[Any], arrow: pa.DataType) -> Column:
+    """`values` as `arrow`, which must come from a shape that has observed them."""
+    try:
+        if arrow == JSON:
+            texts = [None if value is None else _encode(value) for value in values]
+            return JSON.wrap_array(pa.array(texts, pa.string()))
+        try:
+            return pa.array(values, arrow)
+        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+            return pa.array([_plain(value, arrow) for value in values], arrow)
+    except (pa.ArrowException, UnicodeEncodeError, OverflowError, RecursionError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        raise UnstorableValue(str(error)) from None
+
+
+def _from_numpy(value: object) -> object:
+    if isinstance(value, np.ndarray | np.bool_ | np.number):
+        return value.tolist()
+    raise UnstorableValue(f"a {type(value).__name__} shares a column with values of another type")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_from_numpy).encode
+
+
+def _plain(value: Any, arrow: pa.DataType) -> Any:
+    """What pyarrow refuses although it is exact: arrays of many dimensions, large integers as floats."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict) and pa.types.is_struct(arrow):
+        return {field.name: _plain(value.get(field.name), field.type) for field in arrow}
+    if isinstance(value, list | tuple) and hasattr(arrow, "value_type"):
+        return [_plain(item, arrow.value_type) for item in value]
+    return float(value) if isinstance(value, int) and pa.types.is_floating(arrow) else value
+
+
+def conform(column: Column, arrow: pa.DataType) -> Column:
+    """`column` as `arrow`, which must come from a shape that has observed it."""
+    if column.type == arrow:
+        return column
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array([conform(chunk, arrow) for chunk in column.chunks], arrow)
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), arrow)
+    if arrow == JSON:
+        return from_values(column.to_pylist(maps_as_pydicts="strict"), JSON)
+    if pa.types.is_dictionary(column.type):
+        return conform(column.dictionary_decode(), arrow)
+    if isinstance(column.type, pa.BaseExtensionType):
+        return conform(column.storage, arrow)
+    mask = column.is_null() if column.null_count else None
+    if pa.types.is_struct(arrow) and arrow.num_fields:
+        present = dict(zip(column.type.names, column.flatten(), strict=True))
+        children = [conform(present.get(f.name, pa.nulls(len(column))), f.type) for f in arrow]
+        return pa.StructArray.from_arrays(children, fields=list(arrow), mask=mask)
+    if pa.types.is_list(arrow):
+        offsets = np.zeros(len(column) + 1, np.int64)
+        np.cumsum(column.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
+        items = conform(column.flatten(), arrow.value_type)
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, type=arrow, mask=mask)
+    try:
+        # The shape has proved that these integers are exact as floats; Arrow's own test stops at 2**53.
+        return column.cast(arrow, safe=not pa.types.is_floating(arrow))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise UnstorableValue(str(error)) from None
+
+
+def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` with exactly the columns of `schema`; those that it lacks are null."""
+    if table.schema.equals(schema):
+        return table
+    present = dict(zip(table.schema.names, table.columns, strict=True))
+    columns = [conform(present.get(field.name, pa.nulls(table.num_rows)), field.type) for field in schema]
+    return make_table(columns, schema, table.num_rows)
+
+
+def make_table(columns: Sequence[Column], schema: pa.Schema, rows: int) -> pa.Table:
+    """A table that has `rows` rows even if it has no columns."""
+    if not columns:
+        return pa.table({"": pa.nulls(rows)}).select([])
+    return pa.Table.from_arrays(list(columns), schema=schema)

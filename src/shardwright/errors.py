@@ -1,0 +1,73 @@
+"""What can go wrong, and how it is put to the user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+EXCERPT_CHARACTERS = 160
+
+
+class ShardwrightError(Exception):
+    """A job, a cache or a read failed. The message says where, why and what to do."""
+
+
+class JobError(ShardwrightError):
+    """The call or the job file is wrong."""
+
+
+class StepError(ShardwrightError):
+    """A step cannot work on these columns, whatever their rows hold."""
+
+
+@dataclass(eq=False)
+class DataError(ShardwrightError):
+    """A fault at a place in the input, which another attempt would meet again.
+
+    Whoever finds it gives the cause and the line within the shard. The build adds the file
+    and turns the line into the file's own.
+    """
+
+    cause: str
+    line: int | None = None
+    raw: str = ""
+    advice: str = ""
+    file: str = ""
+    last_line: int | None = None
+    # The user's traceback or stack, where their code is involved.
+    trace: str = ""
+
+    def __str__(self) -> str:
+        place = describe_place(self.file, self.line, self.last_line)
+        lines = [f"{place}: {self.cause}" if place else self.cause]
+        if self.raw:
+            lines.append(f"  {excerpt(self.raw)}")
+        return "\n".join(filter(None, [*lines, self.trace.rstrip(), self.advice]))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.cause,), self.__dict__
+
+
+class BadRow(DataError):
+    """One row is unusable and the rows after it are not: `on_bad_row` decides."""
+
+
+class BadFile(DataError):
+    """The file cannot be read to its end: `on_bad_file` decides."""
+
+
+def describe_place(file: str, line: int | None, last_line: int | None = None) -> str:
+    """`a.jsonl, line 3`, or `a.jsonl, lines 3 to 9`."""
+    if line is None:
+        return file
+    lines = f"line {line}" if last_line in (None, line) else f"lines {line} to {last_line}"
+    return f"{file}, {lines}" if file else lines
+
+
+def printable(text: str) -> str:
+    """`text` with every control character spelt out, so that data cannot drive a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def excerpt(text: str, length: int = EXCERPT_CHARACTERS) -> str:
+    """The start of `text`, on one line."""
+    return printable(text[:length]) + ("..." if len(text) > length else "")

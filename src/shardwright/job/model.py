@@ -1,0 +1,126 @@
+"""A whole job."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+
+from shardwright.job.checks import SchemaSettings
+from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size
+from shardwright.job.source import Source
+from shardwright.job.steps import StepSettings
+
+
+class Output(Settings):
+    """Where the cache goes."""
+
+    path: Annotated[str, Field(min_length=1)]
+    """A folder or an fsspec URL."""
+    storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Passed to fsspec."""
+
+
+class RunSettings(Settings):
+    """How the work is done."""
+
+    workers: Positive | None = None
+    """Local Dask worker processes; by default one for each usable core."""
+    cluster: str | None = None
+    """The address of a running Dask scheduler to use instead."""
+    retries: Count = 2
+    """Further attempts for a shard."""
+    timeout: Duration = 7200
+    """The limit on one attempt."""
+    stall_timeout: Duration = 300
+    """The limit on an attempt's time without progress."""
+    memory_limit: Size | None = None
+    """For each worker; by default its share of RAM."""
+    on_bad_row: Literal["fail", "skip"] = "fail"
+    on_bad_file: Literal["fail", "skip"] = "fail"
+    max_bad_rows: ShareOrCount = 0.1
+    """A share or a count; past it a skipping run fails."""
+    shard_size: Size = 128_000_000
+    """Larger files are cut into shards, where the format allows."""
+
+
+class Schedule(Settings):
+    """When `shardwright serve` runs the job."""
+
+    cron: str | None = None
+    timezone: str | None = None
+    """An IANA name; by default UTC."""
+    interval: Duration | None = None
+
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str | None) -> str | None:
+        from cronsim import CronSim, CronSimError
+
+        if cron is not None:
+            try:
+                CronSim(cron, datetime.now(UTC))
+            except CronSimError as error:
+                raise ValueError(f"{cron!r} is not a cron line such as '0 3 * * *': {error}") from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_timezone(cls, name: str | None) -> str | None:
+        if name is not None:
+            try:
+                ZoneInfo(name)
+            except (KeyError, ValueError, OSError):
+                raise ValueError(f"{name!r} is not a time zone such as Europe/Oslo") from None
+        return name
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("give either cron or interval")
+        return self
+
+
+def _short_for(key: str, accepted: Any) -> BeforeValidator:
+    """Lets a bare value stand for the mapping `{key: value}`."""
+
+    def spell_out(value: object) -> object:
+        if value is None or isinstance(value, dict | Settings):
+            return value
+        return {key: os.fspath(value) if isinstance(value, os.PathLike) else value}
+
+    return BeforeValidator(spell_out, json_schema_input_type=accepted)
+
+
+class Job(Settings):
+    """A shardwright job."""
+
+    name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "job"
+    """By default, the stem of the job file."""
+    source: Annotated[Source, _short_for("paths", str | list[str] | Source)]
+    steps: list[StepSettings] = Field(default_factory=list)
+    checks: str | SchemaSettings | None = Field(default=None, alias="schema")
+    """pandera's YAML form, inline or as a path, or file.py:name for a schema or model."""
+    output: Annotated[Output, _short_for("path", str | Output)]
+    run: RunSettings = Field(default_factory=RunSettings)
+    schedule: Annotated[Schedule | None, _short_for("cron", str | Schedule | None)] = None
+
+    _base: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @property
+    def base(self) -> Path:
+        """The folder at which relative paths start."""
+        return self._base
+
+    @property
+    def location(self) -> str:
+        """The output as an absolute path or a URL."""
+        return locate(self.output.path, self.base)
+
+
+def locate(path: str, base: Path) -> str:
+    """`path` made absolute from `base`; a URL stays as it is."""
+    path = path.removeprefix("file://")
+    return path if "://" in path else os.path.normpath(base / os.path.expanduser(path))

@@ -1,0 +1,28 @@
+"""The base of every part of a job."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from shardwright.job.units import parse_duration, parse_share_or_count, parse_size
+
+
+class Settings(BaseModel):
+    """Immutable, and refuses keys that it does not know. Docstrings become the JSON Schema's text."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a number")
+    return value
+
+
+Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_bool)]
+Positive = Annotated[int, Field(gt=0), BeforeValidator(_refuse_bool)]
+Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]
+Size = Annotated[int, BeforeValidator(parse_size, json_schema_input_type=int | str)]
+ShareOrCount = Annotated[
+    int | float, BeforeValidator(parse_share_or_count, json_schema_input_type=float | str)
+]

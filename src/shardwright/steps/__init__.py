@@ -1,0 +1,1 @@
+"""What happens to rows between reading and writing. `base` says what a step is."""

@@ -1,0 +1,1 @@
+"""Runs tasks on Dask workers, each in a supervised child process."""
