@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from shardwright.job.checks import SchemaSettings
+from shardwright.job.secrets import find_secrets, redact
 from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size
 from shardwright.job.source import Source
 from shardwright.job.steps import StepSettings
@@ -118,6 +119,17 @@ class Job(Settings):
     def location(self) -> str:
         """The output as an absolute path or a URL."""
         return locate(self.output.path, self.base)
+
+    def redact(self, text: str) -> str:
+        """`text` with none of this job's credentials, nor any from the environment."""
+        return redact(text, find_secrets(_plain(self)))
+
+
+def _plain(value: object) -> object:
+    # Not model_dump, which would look into the user's own objects in fn_kwargs.
+    if isinstance(value, Settings):
+        return {name: _plain(item) for name, item in value}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
 def locate(path: str, base: Path) -> str:

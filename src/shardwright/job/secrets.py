@@ -1,11 +1,92 @@
 """Keep credentials out of manifests, logs and Prefect."""
 
+import os
 import re
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote, unquote
 
-_USER_INFO = re.compile(r"(?<=://)[^/@\s]+@")
-_QUERY = re.compile(r"(https?://[^\s?]+)\?[^\s'\"]*=[^\s'\"]*")
+BLANK = "***"
+# Anything shorter turns up in ordinary words, and blanking those would only spell it out.
+_SHORTEST = 4
+
+_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
+_QUERY = re.compile(r"(https?://[^\s?]+)\?([^\s'\"]*=[^\s'\"]*)")
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SECRET_WORD = re.compile(
+    r"\w*(secret|password|passwd|passphrase|credential|apikey|accesskey|cookie)s?|\w*token"
+    r"|key|pass|auth|authorization|bearer|signature|sig|sas|dsn"
+)
+# In names such as sort_key and eos_token, the word before says that this is no credential.
+_HARMLESS_NAME = re.compile(
+    r"(^|_)((sort|text|id|input|output|label|column|group|content|prompt|field|partition|primary)_key"
+    r"|(eos|bos|pad|unk|sep|cls|mask|end|start|stop)_token)$|_(file|path|dir|sock|url|type|column)$"
+)
+_HARMLESS_VALUES = {"true", "false", "none", "null", "anon", "cloud", "cache", "browser", "google_default"}
 
 
 def public_url(text: str) -> str:
     """`text` with no password or signed query in any URL."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def looks_secret(name: object) -> bool:
+    """Whether a key or an environment variable is named like a credential."""
+    words = [word.lower() for word in _WORDS.findall(str(name))]
+    joined = "_".join(words)
+    if joined.endswith("connection_string"):
+        return True
+    return any(map(_SECRET_WORD.fullmatch, words)) and not _HARMLESS_NAME.search(joined)
+
+
+def find_secrets(job: object) -> set[str]:
+    """The credentials in a job, given as plain data, and in the environment."""
+    found = {value for name, value in os.environ.items() if looks_secret(name) and not value.isdigit()}
+    found.update(_secrets_in(job, inside_options=False, secret=False, seen=set()))
+    return {text for text in found if len(text) >= _SHORTEST and text.lower() not in _HARMLESS_VALUES}
+
+
+def _secrets_in(value: object, *, inside_options: bool, secret: bool, seen: set[int]) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        if (id(value) << 1 | secret) in seen:
+            return
+        seen.add(id(value) << 1 | secret)
+        items = value.items() if isinstance(value, Mapping) else (("", item) for item in value)
+        for key, item in items:
+            yield from _secrets_in(
+                item,
+                inside_options=inside_options or key in ("storage_options", "fn_kwargs"),
+                secret=secret or (inside_options and (key == "headers" or looks_secret(key))),
+                seen=seen,
+            )
+    elif isinstance(value, str):
+        yield from _secrets_in_urls(value)
+        if secret:
+            yield value
+            yield re.sub(r"(?i)^(bearer|basic|token)\s+", "", value)
+    elif secret and isinstance(value, int | bytes):
+        yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _secrets_in_urls(text: str) -> Iterator[str]:
+    for user_info in _USER_INFO.findall(text):
+        user, _, password = user_info[:-1].partition(":")
+        # A long name with no password is a token.
+        secret = password or (user if len(user) >= 20 else "")
+        yield from (secret, unquote(secret))
+    for _, query in _QUERY.findall(text):
+        yield query
+        for name, _, value in (pair.partition("=") for pair in query.split("&")):
+            if looks_secret(name):
+                yield from (value, unquote(value))
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """`text` without `secrets`, also where a URL or a repr has escaped them, and with public URLs."""
+    spellings = {
+        spelling
+        for secret in secrets
+        for spelling in (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
+    }
+    for spelling in sorted(spellings, key=len, reverse=True):
+        text = text.replace(spelling, BLANK)
+    return public_url(text)
