@@ -19,9 +19,13 @@ class StepError(ShardwrightError):
     """A step cannot work on these columns, whatever their rows hold."""
 
 
+class SetupError(ShardwrightError):
+    """The user's code raised while it was imported or built. Another attempt may pass."""
+
+
 @dataclass(eq=False)
 class DataError(ShardwrightError):
-    """A fault at a place in the input, which another attempt would meet again.
+    """A fault at a place in the input.
 
     Whoever finds it gives the cause and the line within the shard. The build adds the file
     and turns the line into the file's own.
@@ -53,6 +57,10 @@ class BadRow(DataError):
 
 class BadFile(DataError):
     """The file cannot be read to its end: `on_bad_file` decides."""
+
+
+class CodeError(DataError):
+    """A step raised on these rows. Unlike other faults in the data, it may pass on another attempt."""
 
 
 def describe_place(file: str, line: int | None, last_line: int | None = None) -> str:

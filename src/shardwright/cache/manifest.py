@@ -26,7 +26,10 @@ class Part(msgspec.Struct):
 
 
 class StepReport(msgspec.Struct):
-    """rows_in + added = rows_out + dropped + rejected."""
+    """rows_in + added = rows_out + dropped + rejected.
+
+    `added` is for steps that make new rows, and is negative where they make fewer, as `pack` does.
+    """
 
     step: str
     rows_in: int = 0
@@ -85,6 +88,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     plan: str = ""
     # A blob that lists the work files which spare the next run from building this again.
     ledger: str = ""
+    # Of this manifest, with this field empty.
+    checksum: str = ""
     splits: dict[str, list[Part]]
 
     @property
@@ -104,6 +109,14 @@ class _Format(msgspec.Struct):
     format_version: int
 
 
+class DamagedManifest(ShardwrightError):
+    """A manifest does not parse. The next run publishes a new one."""
+
+
+def own_checksum(manifest: Manifest) -> str:
+    return layout.digest(msgspec.structs.replace(manifest, checksum=""))
+
+
 def encode_manifest(manifest: Manifest) -> bytes:
     return msgspec.json.encode(manifest) + b"\n"
 
@@ -120,7 +133,7 @@ def decode_manifest(data: bytes, name: str) -> Manifest:
         manifest = msgspec.json.decode(data, type=Manifest)
         _check(manifest)
     except (ValueError, OSError, pa.ArrowException) as error:
-        raise ShardwrightError(f"{name} is damaged, or is no shardwright manifest: {error}") from None
+        raise DamagedManifest(f"{name} is damaged, or is no shardwright manifest: {error}") from None
     return manifest
 
 

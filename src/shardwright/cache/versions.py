@@ -7,7 +7,13 @@ from datetime import UTC, datetime
 import msgspec
 
 from shardwright.cache import layout
-from shardwright.cache.manifest import Manifest, decode_manifest, encode_manifest
+from shardwright.cache.manifest import (
+    DamagedManifest,
+    Manifest,
+    decode_manifest,
+    encode_manifest,
+    own_checksum,
+)
 from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
 
@@ -59,31 +65,43 @@ def read_manifest(store: Store, version: int | None = None) -> Manifest:
     return manifest
 
 
-def publish(store: Store, manifest: Manifest) -> Manifest:
+def find_intact(store: Store) -> Manifest | None:
+    """The newest version, unless its manifest is damaged: a build then starts as if there were none."""
+    try:
+        newest = find_newest(store)
+    except DamagedManifest:
+        if not list_versions(store):
+            raise  # Someone else's manifest.json, which must not be overwritten.
+        return None
+    return newest if newest and newest.checksum == own_checksum(newest) else None
+
+
+def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manifest:
     """Make `manifest` the newest version and return it, numbered.
 
-    Readers see the old version or the new one, never a mix. If the newest version is the same
-    in all but its number and time, it stays the newest.
+    Readers see the old version or the new one, never a mix. Unless `always` is set, a newest
+    version that is the same in all but its number and time stays the newest.
     """
     for _ in range(_COMMIT_TRIES):
-        newest = find_newest(store)
-        if newest and newest == msgspec.structs.replace(
-            manifest, version=newest.version, created=newest.created
-        ):
+        taken = list(filter(None, map(layout.version_of, store.list(layout.MANIFESTS))))
+        newest = find_intact(store)
+        if newest and not always and newest == _stamped(manifest, newest.version, newest.created):
             break
-        taken = filter(None, map(layout.version_of, store.list(layout.MANIFESTS)))
-        newest = msgspec.structs.replace(
-            manifest,
-            version=max([newest.version if newest else 0, *taken]) + 1,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-        )
+        version = max([newest.version if newest else 0, *taken]) + 1
+        newest = _stamped(manifest, version, datetime.now(UTC).isoformat(timespec="milliseconds"))
         # Create-if-absent is the commit: of two racing runs, exactly one gets this number.
-        if store.create(layout.manifest_path(newest.version), encode_manifest(newest)):
+        if store.create(layout.manifest_path(version), encode_manifest(newest)):
             break
     else:
         raise ShardwrightError(f"other runs kept publishing to {store.location}. Run the job again.")
     copy_newest(store)
     return newest
+
+
+def _stamped(manifest: Manifest, version: int, created: str) -> Manifest:
+    stamped = msgspec.structs.replace(manifest, version=version, created=created)
+    stamped.checksum = own_checksum(stamped)
+    return stamped
 
 
 def copy_newest(store: Store) -> None:

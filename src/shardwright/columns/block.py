@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.columns.convert import Column, conform, from_values, make_table, to_values
+from shardwright.columns.convert import Column, MixedValues, conform, from_values, make_table, to_values
 from shardwright.columns.observe import UnstorableValue, observe_array, observe_values
 from shardwright.columns.shape import Shape
 
@@ -70,8 +70,8 @@ class ColumnBlock(Block):
             return (
                 from_values(column, field.type) if isinstance(column, list) else conform(column, field.type)
             )
-        except UnstorableValue as error:
-            raise UnstorableValue(f"column {field.name!r}: {error}") from None
+        except (UnstorableValue, MixedValues) as error:
+            raise type(error)(f"column {field.name!r}: {error}") from None
 
     def raw(self, index: int) -> str:
         row = {

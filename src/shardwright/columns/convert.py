@@ -15,6 +15,10 @@ from shardwright.columns.shape import JSON
 Column = pa.Array | pa.ChunkedArray
 
 
+class MixedValues(Exception):
+    """Each value could be stored, but not in one column with the others."""
+
+
 def to_values(column: Column) -> list[Any]:
     """Python values; those of a JSON column as they were written."""
     values: list[Any] = column.to_pylist()
@@ -53,7 +57,10 @@ def from_values(values: Sequence[Any], arrow: pa.DataType) -> Column:
 def _from_numpy(value: object) -> object:
     if isinstance(value, np.ndarray | np.bool_ | np.number):
         return value.tolist()
-    raise UnstorableValue(f"a {type(value).__name__} shares a column with values of another type")
+    raise MixedValues(
+        f"it holds {type(value).__name__} values beside others, so neither an Arrow type nor JSON "
+        "fits it. Give the column one type."
+    )
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_from_numpy).encode
@@ -99,6 +106,20 @@ def conform(column: Column, arrow: pa.DataType) -> Column:
         return column.cast(arrow, safe=not pa.types.is_floating(arrow))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise UnstorableValue(str(error)) from None
+
+
+def can_widen(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether conforming stored values gives what converting the original ones would."""
+    if old == new or pa.types.is_null(old):
+        return True
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        wider = {field.name: field.type for field in new}
+        return all(field.name in wider and can_widen(field.type, wider[field.name]) for field in old)
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        return can_widen(old.value_type, new.value_type)
+    if pa.types.is_integer(old):
+        return new in (pa.int64(), pa.float64())
+    return bool(pa.types.is_floating(old) and new == pa.float64())
 
 
 def conform_table(table: pa.Table, schema: pa.Schema) -> pa.Table:

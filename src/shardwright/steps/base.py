@@ -79,6 +79,15 @@ class Step(ABC):
 
     # The key in the job file.
     kind: str
+    # Whether it makes new rows out of those it gets, so that fewer rows does not mean dropped ones.
+    reshapes = False
+    # If set, the build cuts and joins batches to this many rows, or fewer if they are large.
+    batch_rows: int | None = None
+
+    @property
+    def label(self) -> str:
+        """For messages and the report."""
+        return self.kind
 
     @abstractmethod
     def fingerprint(self) -> object:
@@ -194,6 +203,7 @@ class Gatherer(Step):
     The build runs one more shard, on all the tails in source order, with `last` set.
     """
 
+    reshapes = True
     last = False
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Steps that call the user's own code."""

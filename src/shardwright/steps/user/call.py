@@ -1,0 +1,97 @@
+"""What `map` and `filter: {fn}` share: loading the function and calling it row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from shardwright.cache.layout import digest
+from shardwright.columns.block import Block
+from shardwright.columns.convert import to_rows
+from shardwright.errors import SetupError, ShardwrightError
+from shardwright.job.steps import CallSettings
+from shardwright.steps.base import Batch, Step, StepContext
+from shardwright.steps.user.code import UserCode, UserObject, user_traceback
+
+# Functions by their step's fingerprint, so that a class is built once per worker.
+_loaded: dict[str, Callable[[Any], Any]] = {}
+
+
+class CallContext(StepContext, Protocol):
+    """What the build offers, beyond the usual, to a step that runs the user's code."""
+
+    def each_row(self, batch: Batch) -> Iterator[int]:
+        """The indices of a batch, so that a stall or a crash is traced to its row."""
+
+    def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
+        """A row has raised for the `calls`th time. Whether to call again; if not, it is set aside."""
+
+    def typed(self, block: Block) -> pa.Table:
+        """A map's output in the types that all shards agree on."""
+
+
+class WrongReturn(Exception):
+    """The function gave something that its step cannot use."""
+
+
+class UserCall(Step):
+    def __init__(self, settings: CallSettings, base: Path) -> None:
+        self._code = UserCode(settings.fn, base) if isinstance(settings.fn, str) else UserObject(settings.fn)
+        self._arguments = UserObject(settings.fn_kwargs) if settings.fn_kwargs else None
+        self._batched = settings.batched
+        self._format = settings.format
+        self.batch_rows = settings.batch_size
+        self._key = digest(
+            self._code.fingerprint(),
+            self._arguments and self._arguments.fingerprint(),
+            settings.model_dump(exclude={"fn", "fn_kwargs"}),
+        )
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self._code.label}"
+
+    def fingerprint(self) -> object:
+        return self._key
+
+    def check(self) -> None:
+        self._code.check()
+
+    def start(self, context: StepContext) -> None:
+        if self._key not in _loaded:
+            _loaded[self._key] = self._build()
+        self._function = _loaded[self._key]
+
+    def _build(self) -> Callable[[Any], Any]:
+        target = self._code.load()
+        arguments = self._arguments.load() if self._arguments else {}
+        if isinstance(target, type):
+            try:
+                target, arguments = target(**arguments), {}
+            except (Exception, SystemExit) as error:
+                raise SetupError(f"{self._code.label} could not be built\n{user_traceback(error)}") from None
+        if not callable(target):
+            raise ShardwrightError(f"{self._code.label} is a {type(target).__name__}, which cannot be called")
+        return partial(target, **arguments) if arguments else target  # type: ignore[no-any-return]
+
+    def _call_rows(
+        self, batch: Batch, context: CallContext, call: Callable[[dict[str, Any]], Any], rows: list[Any]
+    ) -> dict[int, Any]:
+        """`call(row)` by index, for the rows that were not set aside."""
+        results = {}
+        for index in context.each_row(batch):
+            row, calls = rows[index], 0
+            while True:
+                try:
+                    results[index] = call(row)
+                    break
+                except (Exception, SystemExit) as error:
+                    calls += 1
+                    if not context.raised(batch, index, error, calls):
+                        break
+                row = to_rows(batch.table.slice(index, 1))[0]
+        return results

@@ -1,0 +1,39 @@
+"""`filter: {fn}`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.columns.convert import to_rows, to_values
+from shardwright.steps.base import Batch, StepContext
+from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
+from shardwright.steps.user.formats import FORMATS, as_column
+
+
+class FunctionFilter(UserCall):
+    kind = "filter"
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        return schema
+
+    def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
+        if self._batched:
+            returned = as_column(self._function(FORMATS[self._format](batch.table).argument))
+            answers = returned if isinstance(returned, list) else to_values(returned)
+            if len(answers) != len(batch):
+                raise WrongReturn(f"it gave {len(answers)} answers for {len(batch)} rows")
+            return [batch.keep(np.array(list(map(_holds, answers)), bool))]
+        held = self._call_rows(
+            batch, cast(CallContext, context), lambda row: _holds(self._function(row)), to_rows(batch.table)
+        )
+        return [batch.keep(np.array([held.get(index, False) for index in range(len(batch))], bool))]
+
+
+def _holds(answer: Any) -> bool:
+    if isinstance(answer, dict):
+        raise WrongReturn("a filter returns true or false, and this returned a dict: use map")
+    return bool(answer)

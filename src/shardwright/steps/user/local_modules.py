@@ -1,0 +1,113 @@
+"""Find the user's own modules, as opposed to installed ones, and follow their imports."""
+
+from __future__ import annotations
+
+import ast
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import decode_source, find_spec
+from pathlib import Path
+
+from shardwright.cache.layout import digest
+
+
+@dataclass(frozen=True)
+class ModuleText:
+    """A module as it was when the run began. A folder with no `__init__.py` has no text."""
+
+    path: str
+    text: str
+    is_package: bool
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    folders = [paths[key] for key in ("stdlib", "platstdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.realpath(folder) + os.sep for folder in folders)
+
+
+def is_local(name: str, path: str | None) -> bool:
+    if not path or name.partition(".")[0] == "shardwright":
+        return False
+    real = os.path.realpath(path)
+    return not real.startswith(_installed_folders()) and "site-packages" not in Path(real).parts
+
+
+def code_digest(text: str) -> str:
+    """The same for two texts that differ only in comments and layout."""
+    try:
+        return digest(ast.dump(ast.parse(text)))
+    except (SyntaxError, ValueError):
+        return digest(text)
+
+
+def read_module(path: str) -> str:
+    return decode_source(Path(path).read_bytes())
+
+
+def find_module(name: str, roots: Sequence[str]) -> ModuleSpec | None:
+    """Where `import name` would lead with `roots` first on the path. Runs no module."""
+    parent, _, last = name.rpartition(".")
+    if parent:
+        package = find_module(parent, roots)
+        folders = package and package.submodule_search_locations
+        # By its last name alone, since the import system would look for the parent in sys.modules.
+        return PathFinder.find_spec(last, list(folders)) if folders else None
+    if name in sys.stdlib_module_names:
+        return None
+    nearby = PathFinder.find_spec(name, list(roots))
+    if nearby and nearby.origin:
+        return nearby
+    try:
+        # A bare folder, such as one of data, yields to an installed package of its name.
+        elsewhere = PathFinder.find_spec(name) if name in sys.modules else find_spec(name)
+    except (ImportError, ValueError):
+        elsewhere = None
+    return elsewhere if elsewhere and elsewhere.origin else nearby or elsewhere
+
+
+def collect(name: str, roots: Sequence[str], found: dict[str, ModuleText]) -> None:
+    """Add the module `name`, if it is local, its packages, and all that they import."""
+    if name in found:
+        return
+    if parent := name.rpartition(".")[0]:
+        collect(parent, roots, found)
+        if parent not in found:
+            return
+    if not (spec := find_module(name, roots)):
+        return
+    folders = list(spec.submodule_search_locations or ())
+    if spec.origin and spec.origin.endswith(".py") and is_local(name, spec.origin):
+        add_file(name, ModuleText(spec.origin, read_module(spec.origin), bool(folders)), roots, found)
+    elif not spec.origin and folders and is_local(name, folders[0]):
+        found[name] = ModuleText(os.path.join(folders[0], "__init__.py"), "", True)
+
+
+def add_file(name: str, module: ModuleText, roots: Sequence[str], found: dict[str, ModuleText]) -> None:
+    found[name] = module
+    package = name if module.is_package else name.rpartition(".")[0]
+    try:
+        tree = ast.parse(module.text)
+    except (SyntaxError, ValueError):
+        return  # Python reports it if the module is ever imported.
+    for imported in _imports(tree, package):
+        collect(imported, roots, found)
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
+            if origin := ".".join(filter(None, [*above, node.module])):
+                yield origin
+                yield from (f"{origin}.{alias.name}" for alias in node.names if alias.name != "*")

@@ -1,0 +1,87 @@
+"""`map`: update the columns with what the user's function returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.columns.block import ColumnBlock, Lines
+from shardwright.job.steps import MapSettings
+from shardwright.steps.base import Batch, StepContext, require_columns
+from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
+from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_columns
+
+
+class Map(UserCall):
+    kind = "map"
+    reshapes = True
+
+    def __init__(self, settings: MapSettings, base: Path) -> None:
+        super().__init__(settings, base)
+        self._removed = settings.remove_columns
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        """As far as it is known without a call."""
+        require_columns(schema, self._removed)
+        return pa.schema([field for field in schema if field.name not in self._removed])
+
+    def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
+        context = cast(CallContext, context)
+        columns, lines = self._map_batch(batch) if self._batched else self._map_rows(batch, context)
+        if not len(lines):
+            return []
+        for name in columns:
+            if not isinstance(name, str):
+                raise WrongReturn(f"the column name {name!r} is not a string")
+        return [Batch(context.typed(ColumnBlock(columns, lines)), lines, batch.split)]
+
+    def _updated(self, argument: dict[str, Any], returned: Mapping[str, Any] | None) -> dict[str, Any]:
+        for name in self._removed:
+            argument.pop(name, None)
+        if returned is not None:
+            argument.update(returned)
+        return argument
+
+    def _map_batch(self, batch: Batch) -> tuple[dict[str, Values], Lines]:
+        given = FORMATS[self._format](batch.table)
+        returned = self._function(given.argument)
+        added = None if returned is None or returned is given.argument else named_columns(returned)
+        updated = self._updated(named_columns(given.argument), added)
+        columns = {name: given.column(name, values) for name, values in updated.items()}
+        lengths = {name: len(values) for name, values in columns.items()}
+        if not lengths:
+            raise WrongReturn("it leaves no column")
+        if len(set(lengths.values())) > 1:
+            raise WrongReturn(
+                f"the columns have different lengths: {lengths}. A function that changes the number of "
+                "rows must return every column, or the step must list the others in remove_columns."
+            )
+        rows = max(lengths.values())
+        # With other rows than it was given, all that is known is the batch that they came from.
+        return columns, batch.lines if rows == len(batch) else np.full(rows, batch.lines[0])
+
+    def _map_rows(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
+        given = PythonBatch(batch.table)
+        names = list(given.argument)
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*given.argument.values(), strict=True)]
+        results = self._call_rows(batch, context, self._map_row, rows or [{} for _ in range(len(batch))])
+        kept = np.fromiter(results, np.int64, len(results))
+        if len(kept) < len(batch):
+            given.narrow(kept)
+        mapped = results.values()
+        columns = {
+            name: given.column(name, [row.get(name) for row in mapped])
+            for name in dict.fromkeys(chain.from_iterable(mapped))
+        }
+        return columns, batch.lines[kept]
+
+    def _map_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        returned = self._function(row)
+        if not (returned is None or isinstance(returned, dict | Mapping)):
+            raise WrongReturn(f"it returned a {type(returned).__name__}, where a dict or None is needed")
+        return self._updated(row, None if returned is row else returned)
