@@ -1,0 +1,1 @@
+"""From text or conversations to rows of token ids."""

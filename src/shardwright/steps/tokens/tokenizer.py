@@ -1,0 +1,124 @@
+"""A job's tokenizer: resolved once where the job is read, and loaded once in each worker."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from shardwright.cache.blobs import blob_path
+from shardwright.errors import JobError
+from shardwright.steps.tokens.files import read_tokenizer
+from shardwright.steps.tokens.vocabulary import Vocabulary, read_vocabulary
+
+if TYPE_CHECKING:
+    from shardwright.steps.tokens.engine import Engine
+
+_ENGINES_KEPT = 2
+_engines: dict[str, Engine] = {}
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The little that travels with each shard."""
+
+    asset: str
+    vocab_size: int
+    eos_token_id: int | None
+    pad_token_id: int | None
+    named_tokens: dict[str, str]
+
+    @property
+    def dtype(self) -> str:
+        return "uint16" if self.vocab_size <= 1 << 16 else "int32"
+
+
+class Tokenizer:
+    """Making one only reads and hashes its files. A copy has the `facts` and no files."""
+
+    def __init__(self, name: str, base: str | Path, eos_token: str | None = None) -> None:
+        self.name = name
+        self.files = read_tokenizer(name, base)
+        self.checksum = self.files.checksum()
+        self._eos_token = eos_token
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name, "checksum": self.checksum, "facts": self.facts}
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return read_vocabulary(self.files)
+
+    @cached_property
+    def facts(self) -> Facts:
+        vocabulary = self.vocabulary
+        eos = self._eos_token
+        if eos is not None and eos not in vocabulary.ids:
+            near = get_close_matches(eos, vocabulary.special, n=1)
+            hint = f" Did you mean {near[0]!r}?" if near else ""
+            raise JobError(f"eos: {eos!r} is no token of {self.name}.{hint}")
+        return Facts(
+            asset=blob_path(vocabulary.spec),
+            vocab_size=max(vocabulary.ids.values(), default=-1) + 1,
+            eos_token_id=vocabulary.id_of("eos_token") if eos is None else vocabulary.ids[eos],
+            pad_token_id=vocabulary.id_of("pad_token"),
+            named_tokens=vocabulary.named,
+        )
+
+    @property
+    def ids_field(self) -> pa.Field:
+        return pa.field("input_ids", pa.list_(pa.type_for_alias(self.facts.dtype)))
+
+    def assets(self) -> dict[str, bytes]:
+        return {self.facts.asset: self.vocabulary.spec}
+
+    def details(self) -> dict[str, Any]:
+        known = {name: getattr(self.facts, name) for name in ("vocab_size", "eos_token_id", "pad_token_id")}
+        return {"tokenizer": self.name, "checksum": self.checksum, **known}
+
+    def engine(self, read_asset: Callable[[str], bytes]) -> Engine:
+        from shardwright.steps.tokens.engine import Engine
+
+        asset = self.facts.asset
+        if asset not in _engines:
+            spec = read_asset(asset)
+            if len(_engines) >= _ENGINES_KEPT:
+                del _engines[next(iter(_engines))]
+            try:
+                _engines[asset] = Engine(spec, self.facts.dtype)
+            except MemoryError:
+                raise
+            except Exception as error:  # tokenizers 0.23 raises nothing narrower.
+                raise JobError(f"the tokenizers library cannot load {self.name}: {error}") from None
+        return _engines[asset]
+
+    def check(self) -> Engine:
+        engine = self.engine(self.assets().__getitem__)
+        if engine.is_slow:
+            logging.getLogger("shardwright").warning(
+                "tokenizers %s is installed. Version 1.0 gives the same ids many times faster: "
+                "pip install 'tokenizers>=1', in an environment without transformers, which holds it back.",
+                engine.version,
+            )
+        return engine
+
+
+def replace_column(schema: pa.Schema, name: str, fields: list[pa.Field]) -> pa.Schema:
+    """`fields` in the place of the column `name`. Older columns of their names go."""
+    names = {field.name for field in fields}
+    places = (
+        [field] if field.name != name else fields for field in schema if field.name not in names - {name}
+    )
+    return pa.schema([field for place in places for field in place])
+
+
+def with_columns(table: pa.Table, schema: pa.Schema, new: Mapping[str, pa.Array]) -> pa.Table:
+    return pa.Table.from_arrays(
+        [new[name] if name in new else table[name] for name in schema.names], schema=schema
+    )
