@@ -1,11 +1,20 @@
 """The `source` of a job."""
 
+import codecs
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    model_validator,
+)
 
 from shardwright.job.settings import Count, Settings
+from shardwright.job.type_spelling import parse_type
 
 DEFAULT_SPLIT = "train"
 Format = Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text"]
@@ -22,6 +31,36 @@ def _by_split(value: object) -> object:
     }
 
 
+def _delimiter(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text) != 1 or text in '"\r\n\0' or not text.isascii():
+        raise ValueError(f"{text!r} is not one ASCII character, such as ';', '|' or tab")
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a text encoding, such as cp1252, latin-1 or shift_jis") from None
+
+
+def _type(text: str) -> str:
+    parse_type(text)
+    return text
+
+
+def _distinct(names: list[str]) -> list[str]:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise ValueError(f"{name!r} is listed twice")
+        seen.add(name)
+    return names
+
+
+Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
 SplitName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Paths = Annotated[
     dict[SplitName, Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]],
@@ -33,17 +72,19 @@ Paths = Annotated[
 class SourceOptions(Settings):
     """What a file does not settle by itself."""
 
-    delimiter: str | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """CSV: the character between cells."""
     header: bool | None = None
     """CSV: whether the first row names the columns."""
-    names: list[str] | None = None
-    """CSV: the columns' names."""
+    names: Names | None = None
+    """CSV: the columns' names. The first row is then data, unless `header` is true."""
+    quoted: bool | None = None
+    """CSV: whether quotes enclose cells, or are characters like any other."""
     skip_rows: Count | None = None
     """Lines to pass over at the top of each file."""
     decimal: Literal[".", ","] | None = None
     """CSV: the decimal mark."""
-    encoding: str | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     """The text encoding, where it is not UTF-8 or UTF-16."""
     field: str | None = None
     """JSON: the key that holds the rows."""
@@ -58,12 +99,33 @@ class Source(Settings):
     """A file, folder, glob, URL or cache; a list of them; or a mapping from split to them."""
     format: Format | None = None
     """By default, from each file's name and content."""
-    columns: Annotated[list[str], Field(min_length=1)] | None = None
+    columns: Names | None = None
     """Read only these."""
-    types: dict[str, str] = Field(default_factory=dict)
+    types: dict[str, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
     """Column types that override inference."""
     options: SourceOptions = Field(default_factory=SourceOptions)
     origin: bool = False
     """Add the columns _file and _line."""
     storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     """Passed to fsspec."""
+
+    _names_splits: bool = PrivateAttr(default=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember_splits(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        source = validate(data)
+        if isinstance(data, dict):
+            source._names_splits = isinstance(data.get("paths"), dict)
+        return source
+
+    @model_validator(mode="after")
+    def _types_are_for_columns_read(self) -> Self:
+        if self.columns and (unread := [name for name in self.types if name not in self.columns]):
+            raise ValueError(f"types names {unread[0]!r}, which is not among the columns")
+        return self
+
+    @property
+    def names_splits(self) -> bool:
+        """False where `paths` was no mapping, so that a cache among them keeps its own splits."""
+        return self._names_splits

@@ -1,0 +1,63 @@
+"""The block that every reader yields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.columns.block import ColumnBlock, Lines
+from shardwright.columns.convert import Column
+
+Values = list[Any] | Column
+
+
+class SourceBlock(ColumnBlock):
+    """Columns exactly as the file has them. `raw_of` gives a row's text, where the file has one."""
+
+    # Whether strings are cells, which may spell any type.
+    holds_cells = False
+
+    def __init__(
+        self, columns: Mapping[str, Values], lines: Lines, raw_of: Callable[[int], str] | None = None
+    ) -> None:
+        super().__init__(columns, lines)
+        self._raw_of = raw_of
+
+    def raw(self, index: int) -> str:
+        return self._raw_of(index) if self._raw_of else super().raw(index)
+
+    def exact(self) -> SourceBlock:
+        """These rows with no trace of the types of other rows, such as 4.0 for a 4."""
+        return self
+
+    def with_columns(
+        self, columns: Mapping[str, Values], lines: Lines, raw_of: Callable[[int], str]
+    ) -> SourceBlock:
+        return SourceBlock(columns, lines, raw_of)
+
+    def take(self, indices: Sequence[int]) -> SourceBlock:
+        columns = {name: take_values(column, indices) for name, column in self.exact().columns.items()}
+        return self.with_columns(columns, self.lines[indices], lambda index: self.raw(indices[index]))
+
+
+def take_values(column: Values, indices: Sequence[int]) -> Values:
+    if isinstance(column, list):
+        return [column[index] for index in indices]
+    return column.take(pa.array(indices, pa.int64()))
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """The second `name` becomes `name_2`, or the next such name that no column has."""
+    taken, counts = set(names), dict.fromkeys(names, 0)
+    distinct = []
+    for name in names:
+        counts[name] += 1
+        if counts[name] > 1:
+            while f"{name}_{counts[name]}" in taken:
+                counts[name] += 1
+            name = f"{name}_{counts[name]}"
+            taken.add(name)
+        distinct.append(name)
+    return distinct

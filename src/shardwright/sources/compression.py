@@ -1,0 +1,123 @@
+"""Inflate gzip, zstd, bzip2 and xz in bounded memory. A stream that does not end properly is an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from shardwright.errors import BadFile
+from shardwright.sources import limits
+
+_MAGIC = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    # Parallel writers start with a skippable frame.
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45\x38\x50\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+_AGAIN = "Download or write it again."
+# zstandard cannot limit a call's output, and a byte inflates to 32 KiB at most.
+_ZSTD_FEED = 4096
+_ZSTD_WINDOW = 1 << 31
+
+
+def find_compression(head: bytes) -> str | None:
+    return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
+
+
+class _Zstd:
+    """One frame, behind the interface of the standard library's decompressors."""
+
+    def __init__(self, context: Any) -> None:
+        self._frame = context.decompressobj()
+        self._input = memoryview(b"")
+        self.eof = False
+        self.needs_input = True
+
+    @property
+    def unused_data(self) -> bytes:
+        return bytes(self._frame.unused_data + self._input)
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        if data:
+            self._input = memoryview(data)
+        parts, size = [], 0
+        while self._input and size < max_length and not self._frame.eof:
+            parts.append(self._frame.decompress(self._input[:_ZSTD_FEED]))
+            self._input = self._input[_ZSTD_FEED:]
+            size += len(parts[-1])
+        self.eof, self.needs_input = self._frame.eof, not self._input
+        return b"".join(parts)
+
+
+def _codec(name: str) -> tuple[Callable[[], Any], type[Exception]]:
+    """What makes the decompressor of one member, and what that raises for corrupt data."""
+    if name == "gzip":
+        from isal import igzip_lib
+
+        return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+    if name == "zstd":
+        import zstandard
+
+        context = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW)
+        return lambda: _Zstd(context), zstandard.ZstdError
+    if name == "bzip2":
+        import bz2
+
+        return bz2.BZ2Decompressor, OSError
+    import lzma
+
+    return lzma.LZMADecompressor, lzma.LZMAError
+
+
+def inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Blocks of about BLOCK_BYTES, however small the members are."""
+    parts: list[bytes] = []
+    size = 0
+    try:
+        for part in _inflate_members(name, chunks):
+            if len(part) >= limits.BLOCK_BYTES * 2:
+                yield b"".join(parts)
+                yield from (
+                    part[at : at + limits.BLOCK_BYTES] for at in range(0, len(part), limits.BLOCK_BYTES)
+                )
+                parts, size = [], 0
+                continue
+            parts.append(part)
+            size += len(part)
+            if size >= limits.BLOCK_BYTES // 2:
+                yield b"".join(parts)
+                parts, size = [], 0
+    except BadFile:
+        yield b"".join(parts)  # So that the error gets the line at which the data stops.
+        raise
+    yield b"".join(parts)
+
+
+def _inflate_members(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    new_member, corrupt = _codec(name)
+    member = None
+    for data in _sliced(chunks):
+        while data or (member and not member.needs_input):
+            if member is None:
+                # Tapes and some writers pad with zeros.
+                if not (data := data.lstrip(b"\0")):
+                    break
+                member = new_member()
+            try:
+                part = member.decompress(data, limits.BLOCK_BYTES)
+            except corrupt as error:
+                raise BadFile(f"the {name} data is corrupt ({error})", advice=_AGAIN) from None
+            if part:
+                yield part
+            data = b""
+            if member.eof:
+                data, member = member.unused_data, None
+    if member is not None:
+        raise BadFile(f"the {name} data is cut short", advice=_AGAIN)
+
+
+def _sliced(chunks: Iterator[bytes], size: int = 1 << 16) -> Iterator[bytes]:
+    """Each member's end copies the input that is left, and a file may have a member a row."""
+    return (chunk[at : at + size] for chunk in chunks for at in range(0, len(chunk), size))

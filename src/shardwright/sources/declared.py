@@ -1,0 +1,74 @@
+"""Apply a source's `columns`, `types` and `origin` to a block."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from shardwright.columns.block import Block
+from shardwright.columns.convert import Column, make_table
+from shardwright.columns.shape import OBJECT, Shape
+from shardwright.errors import BadRow
+from shardwright.sources.blocks import SourceBlock, take_values
+from shardwright.sources.fitting import arrow_type, fit_column
+from shardwright.sources.progress import Reading
+
+ORIGIN = {"_file": pa.string(), "_line": pa.int64()}
+
+
+def apply_declarations(block: SourceBlock, reading: Reading) -> Block | None:
+    """Rows that do not fit `types` are bad rows. None if no row is left."""
+    source = reading.source
+    if not (source.columns or source.types or source.origin):
+        return block
+    given: dict[str, Column] = {}
+    misfits: dict[int, str] = {}
+    for name, spelling in source.types.items():
+        if name in block.columns:
+            given[name], causes = fit_column(block, name, arrow_type(spelling), source.options.decimal)
+            misfits = {
+                index: f"column {name!r}: {cause} {spelling}" for index, cause in causes.items()
+            } | misfits
+    if misfits:
+        for index, cause in sorted(misfits.items()):
+            reading.bad_row(BadRow(cause, block.line_of(index), block.raw(index), "Check source.types."))
+        kept = [index for index in range(len(block.lines)) if index not in misfits]
+        if not kept:
+            return None
+        block = block.take(kept)
+        given = {name: take_values(column, kept) for name, column in given.items()}
+    return _DeclaredBlock(block, given, reading)
+
+
+class _DeclaredBlock(Block):
+    def __init__(self, block: SourceBlock, given: dict[str, Column], reading: Reading) -> None:
+        self.lines = block.lines
+        self._block = block
+        self._given = given
+        self._source = reading.source
+        if self._source.origin:
+            given["_file"] = pa.repeat(pa.scalar(reading.piece.file.name), len(block.lines))
+            given["_line"] = pa.array(block.lines + reading.piece.lines_before)
+
+    def observe(self, table: Shape) -> None:
+        # Says that there were rows, also if they have none of the columns asked for.
+        table.kinds.setdefault(OBJECT, self.line_of(0))
+        seen = Shape()
+        self._block.observe(seen)
+        wanted = self._source.columns
+        table.widen(
+            Shape(
+                fields={
+                    name: Shape(since=column.since) if name in self._given else column
+                    for name, column in seen.fields.items()
+                    if not wanted or name in wanted
+                }
+            )
+        )
+
+    def to_table(self, schema: pa.Schema) -> pa.Table:
+        rest = self._block.to_table(pa.schema([field for field in schema if field.name not in self._given]))
+        columns = [self._given[name] if name in self._given else rest.column(name) for name in schema.names]
+        return make_table(columns, schema, len(self.lines))
+
+    def raw(self, index: int) -> str:
+        return self._block.raw(index)

@@ -1,0 +1,167 @@
+"""JSON that is not one row a line: an array, indented objects in a row, or rows under one key."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+from shardwright.errors import BadFile, excerpt
+from shardwright.sources import limits
+from shardwright.sources.blocks import SourceBlock
+from shardwright.sources.content import Content, open_content
+from shardwright.sources.json_cursor import Cursor, Value
+from shardwright.sources.json_values import BlockMaker, not_an_object, scan_value, skip_space
+from shardwright.sources.progress import Reading
+
+_VALUES_SAMPLED = 16
+# Under such a key lie a file's rows; under another, such as `messages`, a part of its one row.
+_ROW_KEYS = {"data", "rows", "records", "items", "examples", "instances", "samples", "entries", "results"}
+_TURN_KEYS = {"messages", "conversation", "conversations", "turns", "dialog", "dialogue"}
+
+
+def count_line_rows(head: bytes) -> int | None:
+    """How many values the first lines hold, or None if the file is not laid out a row a line."""
+    text = head.decode(errors="replace")
+    count = stop = 0
+    while count < _VALUES_SAMPLED and (start := skip_space(text, stop)) < len(text):
+        line_end = text.find("\n", start)
+        line_end = len(text) if line_end < 0 else line_end
+        try:
+            stop = scan_value(text, start)[1]
+        except (ValueError, RecursionError) as error:
+            if count:
+                return count
+            return None if _starts_a_document(text, start, line_end, error) else 0
+        if stop > line_end or (text[start] == "[" and not count and skip_space(text, stop) == len(text)):
+            return None
+        count += 1
+    return count
+
+
+def _starts_a_document(text: str, start: int, line_end: int, error: Exception) -> bool:
+    """Tells a first value that is long or broken from a broken first line."""
+    if text[start] == "[" or text[start:line_end].strip() == "{":
+        return True
+    if not isinstance(error, json.JSONDecodeError):
+        return False
+    # A line that lacks its end can swallow the next row as a value, but fails at the one after.
+    return text.count("\n", start, error.pos) > 2
+
+
+def find_rows_key(content: Content, reading: Reading) -> str | None:
+    """The key that holds the rows, if the file is one object that leaves no doubt of it."""
+    if reading.source.options.field is not None:
+        return reading.source.options.field
+    if content.format != "json" or not content.head.lstrip().startswith(b"{"):
+        return None
+    ahead = reading.look_ahead()
+    cursor = Cursor(open_content(ahead).chunks, ahead)
+    try:
+        holds_objects = {key: _skip_value(cursor) for key in cursor.members()}
+        if cursor.peek():
+            return None
+    except BadFile:
+        return None  # Reading meets it again, and knows whether it is a row's fault or the file's.
+    lists = [key for key, found in holds_objects.items() if found and key not in _TURN_KEYS]
+    if len(lists) == 1 and (lists[0].lower() in _ROW_KEYS or len(holds_objects) == 1):
+        others = _listed([key for key in holds_objects if key != lists[0]])
+        reading.note(
+            f"the rows were read from the key {excerpt(lists[0])!r}{others and f', leaving out {others}'}. "
+            "Set source.format: jsonl to read the whole object as one row."
+        )
+        return lists[0]
+    if lists:
+        reading.note(
+            f"the file is one object and was read as one row. If its rows are under {_listed(lists)}, "
+            "name the key in source.options.field."
+        )
+    return None
+
+
+def _listed(keys: list[str]) -> str:
+    return excerpt(", ".join(map(repr, keys[:20])))
+
+
+def _skip_value(cursor: Cursor) -> bool:
+    """Passes over a value without holding a large one. True if it was an array of objects."""
+    if cursor.peek() == "{":
+        for _ in cursor.members():
+            _skip_flat(cursor)
+        return False
+    return _skip_flat(cursor)
+
+
+def _skip_flat(cursor: Cursor) -> bool:
+    if cursor.peek() != "[":
+        cursor.value()
+        return False
+    return {type(cursor.value().parsed) for _ in cursor.items()} == {dict}
+
+
+def read_json_documents(content: Content, key: str | None, reading: Reading) -> Iterator[SourceBlock]:
+    cursor = Cursor(content.chunks, reading)
+    maker = BlockMaker(reading)
+    for batch in _batches(_top_level_rows(cursor) if key is None else _rows_under(cursor, key), reading):
+        texts = [value.text for value in batch]
+        yield from maker.blocks(
+            [value.parsed for value in batch], [value.line for value in batch], texts.__getitem__
+        )
+    reading.lines = cursor.line()
+
+
+def _batches(values: Iterator[Value], reading: Reading) -> Iterator[list[Value]]:
+    batch: list[Value] = []
+    size = 0
+    for value in values:
+        if not isinstance(value.parsed, dict):
+            reading.bad_row(not_an_object(value.parsed, value.line, value.text))
+            continue
+        reading.count("surrogates_repaired", value.lone_surrogates)
+        batch.append(value)
+        size += len(value.text)
+        if size >= limits.BLOCK_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _top_level_rows(cursor: Cursor) -> Iterator[Value]:
+    if cursor.peek() == "[":
+        yield from _elements(cursor)
+        if cursor.peek():
+            raise cursor.fault(
+                "more follows the array of rows", "A file holds one array, or objects in a row."
+            )
+    while cursor.peek():
+        yield cursor.value()
+
+
+def _elements(cursor: Cursor) -> Iterator[Value]:
+    """An array that starts with a string is one of texts."""
+    of_texts = None
+    for _ in cursor.items():
+        value = cursor.value()
+        is_text = isinstance(value.parsed, str)
+        of_texts = is_text if of_texts is None else of_texts
+        yield value._replace(parsed={"text": value.parsed}) if of_texts and is_text else value
+
+
+def _rows_under(cursor: Cursor, field: str) -> Iterator[Value]:
+    advice = "Correct source.options.field."
+    while cursor.peek():
+        if cursor.peek() != "{":
+            raise cursor.fault(f"this is not an object, so it has no key {field!r}", advice)
+        line, found, others = cursor.line(), False, []
+        for key in cursor.members():
+            if key != field:
+                others.append(key)
+                _skip_value(cursor)
+            elif cursor.peek() == "[":
+                found = True
+                yield from _elements(cursor)
+            else:
+                raise cursor.fault(f"the key {field!r} does not hold an array", advice)
+        if not found:
+            raise BadFile(
+                f"the object has no key {field!r}, only {_listed(others) or 'none'}", line, advice=advice
+            )

@@ -1,0 +1,258 @@
+"""From a job's paths to its files."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from shardwright.cache import layout
+from shardwright.errors import JobError
+from shardwright.job.model import locate
+from shardwright.job.secrets import public_url
+from shardwright.job.source import Source
+from shardwright.sources import datasets_on_disk as on_disk
+from shardwright.sources.formats import format_by_name
+from shardwright.sources.leaving_out import is_hidden, sift
+from shardwright.sources.piece import Listing, SourceFile
+from shardwright.sources.stored import is_http, is_remote
+from shardwright.sources.trees import UNSTAMPED, Node, open_tree
+
+_WILDCARD = re.compile(r"[*?\[]")
+_ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
+
+
+def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]) -> Listing:
+    """The splits in the job's order, each with its files by name. No file is opened."""
+    left_out: dict[str, str] = {}
+    splits: dict[str, dict[str, list[SourceFile]]] = {}
+    for split, patterns in source.paths.items():
+        for pattern in patterns:
+            search = _Search(pattern, split, source, base, output, tick)
+            for group, files in search.run():
+                splits.setdefault(files[0].split, {}).setdefault(group, files)
+            left_out |= search.left_out
+    files = [file for groups in splits.values() for group in sorted(groups) for file in groups[group]]
+    if left_out:
+        for file in files:
+            left_out.pop(file.name, None)
+    return Listing(files, dict(sorted(left_out.items())))
+
+
+def has_changed(file: SourceFile, source: Source) -> bool:
+    """Whether the file is gone, or has another size or stamp than when it was listed."""
+    tree, path = open_tree(file.url, source.storage_options)
+    node = tree.node(path)
+    if node is None:
+        return True
+    if file.stamp.startswith((UNSTAMPED, on_disk.IMMUTABLE)):
+        return node.size not in (0, file.size)
+    return (node.size, node.stamp) != (file.size, file.stamp)
+
+
+class _Search:
+    """What one of a job's paths stands for."""
+
+    def __init__(
+        self, pattern: str, split: str, source: Source, base: Path, output: str, tick: Callable[[], None]
+    ) -> None:
+        self._location = locate(pattern, base)
+        self._shown = public_url(pattern)
+        self._split, self._source, self._tick = split, source, tick
+        self._base = f"{base}/".replace("//", "/")
+        self._tree, self._path = open_tree(self._location, source.storage_options)
+        self._output = output.rstrip("/")
+        own = None if is_remote(output) else open_tree(output, {})[0].node(output)
+        self._output_stamp = own.stamp if own else None
+        self._loose: dict[str, Node] = {}
+        self._datasets: dict[str, on_disk.Splits] = {}
+        self.left_out: dict[str, str] = {}
+
+    def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
+        """Files that stay together, under the name by which they are sorted."""
+        try:
+            self._find()
+        except PermissionError as error:
+            place = error.filename or self._shown
+            raise JobError(
+                f"source {place} cannot be listed: permission denied. Check the rights or credentials."
+            ) from None
+        if not self._loose and not self._datasets:
+            raise JobError(self._nothing_found())
+        for path, node in self._loose.items():
+            file = self._file(path, node, self._split)
+            yield file.name, [file]
+        for folder, splits in self._datasets.items():
+            for split, found in self._chosen(folder, splits).items():
+                if found:
+                    yield self._name(folder), [self._file(path, node, split) for path, node in found]
+
+    def _find(self) -> None:
+        tree, path = self._tree, self._path
+        if is_http(path):
+            self._find_on_web()
+            return
+        # A name that exists is never a pattern, whatever brackets it has.
+        node = tree.node(path) if not is_remote(self._location) or "*" not in path else None
+        if node is not None and not node.is_folder:
+            if node.is_special:
+                raise JobError(f"source {self._shown} is a pipe or a device. Save its data to a file first.")
+            self._loose[path] = node
+            return
+        if node is not None:
+            self._walk(path, node, ())
+        elif wildcard := _WILDCARD.search(path):
+            root = path[: wildcard.start()].rpartition("/")[0]
+            if (node := tree.node(root or "/")) and node.is_folder:
+                self._match(root, node, path[len(root) :].lstrip("/").split("/"), ())
+        ending_given = _WILDCARD.search(path) is not None and _ENDING.fullmatch(path) is not None
+        for left, reason in sift(list(self._loose), self._source.format, ending_given=ending_given).items():
+            del self._loose[left]
+            self._leave_out(left, reason)
+        if self._datasets and not self._source.format:
+            for left in [path for path in self._loose if format_by_name(path) in (None, "text")]:
+                del self._loose[left]
+                self._leave_out(left, "beside a dataset's folder")
+
+    def _find_on_web(self) -> None:
+        """HTTP has no folders: a URL is a cache or one file."""
+        folder = self._path.rstrip("/")
+        if not format_by_name(public_url(folder)) and "?" not in folder:
+            marker = f"{folder}/{layout.NEWEST}"
+            node = self._tree.node(marker)
+            if node and self._tree.read(marker).startswith(b'{"format_version"'):
+                self._datasets[folder] = on_disk.cache_splits(
+                    self._tree, folder, self._source.storage_options
+                )
+                return
+        if node := self._tree.node(self._path):
+            self._loose[self._path] = node
+
+    def _enter(self, folder: str, node: Node, above: tuple[str, ...], deep: bool) -> dict[str, Node] | None:
+        self._tick()
+        if self._tree.url(folder) == self._output or (node.stamp and node.stamp == self._output_stamp):
+            self._leave_out(f"{folder}/", "the job's own output")
+        elif node.stamp and node.stamp in above:
+            self._leave_out(f"{folder}/", "a link to a folder above it")
+        else:
+            return self._tree.children(folder, deep=deep)
+        return None
+
+    def _walk(self, folder: str, node: Node, above: tuple[str, ...]) -> None:
+        """Take all that is below a folder. `above` is empty for one that the job's path itself matched."""
+        if (children := self._enter(folder, node, above, deep=True)) is None:
+            return
+        if self._is_cache(folder, children):
+            if above:
+                self._leave_out(f"{folder}/", "a cache; name it as a source to read it")
+            else:
+                self._datasets[folder] = on_disk.cache_splits(
+                    self._tree, folder, self._source.storage_options
+                )
+        elif on_disk.is_saved_dataset(children):
+            self._datasets[folder] = on_disk.saved_splits(self._tree, folder, children)
+        else:
+            for name, child in children.items():
+                if self._is_visible(folder, name, child):
+                    self._take(f"{folder}/{name}", child, (*above, node.stamp))
+
+    def _is_cache(self, folder: str, children: dict[str, Node]) -> bool:
+        """Also one that has published nothing yet."""
+        if layout.MANIFESTS in children and layout.NEWEST in children:
+            return True
+        return "work" in children and self._tree.node(f"{folder}/{layout.RECORDS}") is not None
+
+    def _take(self, path: str, node: Node, above: tuple[str, ...]) -> None:
+        if node.is_folder:
+            self._walk(path, node, above)
+        elif node.is_special:
+            self._leave_out(path, "not a regular file")
+        else:
+            self._loose[path] = node
+
+    def _match(self, folder: str, node: Node, steps: list[str], above: tuple[str, ...]) -> None:
+        step, rest = steps[0], steps[1:]
+        if step == "**" and not rest:
+            self._walk(folder, node, ())
+            return
+        if step != "**" and not re.search(r"[*?]", step) and (found := self._tree.node(f"{folder}/{step}")):
+            children = {step: found}
+            matched = [step]
+        else:
+            listed = self._enter(folder, node, above if step == "**" else (), deep=step == "**")
+            if listed is None:
+                return
+            children = listed
+            if step == "**":
+                self._match_below(folder, node, children, steps, above)
+                return
+            hidden_too = step.startswith((".", "_"))
+            matched = [
+                name
+                for name in filter(_compile(step).match, children)
+                if (children[name].is_folder or not rest)
+                and (hidden_too or self._is_visible(folder, name, children[name]))
+            ]
+        for name in matched:
+            if not rest:
+                self._take(f"{folder}/{name}", children[name], ())
+            elif children[name].is_folder:
+                self._match(f"{folder}/{name}", children[name], rest, (*above, node.stamp))
+
+    def _match_below(
+        self, folder: str, node: Node, children: dict[str, Node], steps: list[str], above: tuple[str, ...]
+    ) -> None:
+        if above and self._is_cache(folder, children):
+            self._leave_out(f"{folder}/", "a cache; name it as a source to read it")
+            return
+        self._match(folder, node, steps[1:], above)
+        for name, child in children.items():
+            if child.is_folder and self._is_visible(folder, name, child):
+                self._match(f"{folder}/{name}", child, steps, (*above, node.stamp))
+
+    def _is_visible(self, folder: str, name: str, node: Node) -> bool:
+        if hidden := is_hidden(name, is_folder=node.is_folder):
+            self._leave_out(f"{folder}/{name}{'/' * node.is_folder}", "hidden, or a marker")
+        return not hidden
+
+    def _chosen(self, folder: str, splits: on_disk.Splits) -> on_disk.Splits:
+        if not self._source.names_splits:
+            return splits
+        if self._split in splits or len(splits) == 1:
+            return {self._split: splits.get(self._split, next(iter(splits.values())))}
+        raise JobError(
+            f"{self._name(folder)} has no split {self._split!r}, only {', '.join(splits) or 'none'}. "
+            "Use one of those names in source.paths, or name no splits to keep them all."
+        )
+
+    def _file(self, path: str, node: Node, split: str) -> SourceFile:
+        # Nothing says whether such a file is the same as last time, so it never counts as built.
+        stamp = f"{UNSTAMPED} {time.time_ns()}" if node.stamp == UNSTAMPED else node.stamp
+        return SourceFile(self._tree.url(path), self._name(path), split, node.size, stamp)
+
+    def _name(self, path: str) -> str:
+        url = self._tree.url(path)
+        name = public_url(url) if is_remote(url) else url.removeprefix(self._base) or "."
+        return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+    def _leave_out(self, path: str, reason: str) -> None:
+        self.left_out[self._name(path)] = reason
+
+    def _nothing_found(self) -> str:
+        place = "" if is_remote(self._location) or self._location == self._shown else f" ({self._location})"
+        if not self.left_out:
+            return f"source {self._shown}{place} matches no file. Check the path."
+        some = "; ".join(f"{name} ({reason})" for name, reason in sorted(self.left_out.items())[:5])
+        advice = "Name a file itself to read it."
+        return f"source {self._shown}{place} matches no data file. Left out: {some}. {advice}"
+
+
+def _compile(step: str) -> re.Pattern[str]:
+    """A step of a pattern, whose ending matches in either case."""
+    if not (parts := _ENDING.fullmatch(step)):
+        return re.compile(fnmatch.translate(step))
+    either_case = "".join(f"[{char.lower()}{char.upper()}]" if char.isalpha() else char for char in parts[2])
+    return re.compile(fnmatch.translate(parts[1] + either_case))

@@ -1,0 +1,95 @@
+"""Text files: a row for each line, paragraph or file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.sources import limits
+from shardwright.sources.blocks import SourceBlock
+from shardwright.sources.encoding import not_utf8
+from shardwright.sources.lines import Lines, read_lines
+from shardwright.sources.progress import Reading
+
+# A row's first line, and its text.
+_Sample = tuple[int, bytes]
+
+
+def read_text(chunks: Iterator[bytes], reading: Reading) -> Iterator[SourceBlock]:
+    stream = read_lines(chunks, reading)
+    sample_by = reading.source.options.sample_by
+    if sample_by == "line":
+        for lines in stream:
+            yield from _line_blocks(lines, reading)
+    else:
+        for samples in _paragraphs(stream) if sample_by == "paragraph" else _document(stream):
+            yield from _blocks(samples, reading)
+
+
+def _without_crs(lines: Lines) -> bytes:
+    # A CR that ends the file is no part of a line end.
+    return lines.data.replace(b"\r\n", b"\n") if lines.terminated and b"\r" in lines.data else lines.data
+
+
+def _line_blocks(lines: Lines, reading: Reading) -> Iterator[SourceBlock]:
+    data = _without_crs(lines)
+    ends = lines.ends if len(data) == len(lines.data) else np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
+    offsets = np.concatenate([[0], ends - np.arange(len(ends))]).astype(np.int32)
+    texts = pa.StringArray.from_buffers(
+        len(ends), pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))
+    )
+    try:
+        texts.validate(full=True)
+    except pa.ArrowInvalid:
+        yield from _blocks(list(enumerate(data.split(b"\n")[:-1], lines.first)), reading)
+    else:
+        yield SourceBlock({"text": texts}, lines.numbers(), lambda index: texts[index].as_py())
+
+
+def _blocks(samples: list[_Sample], reading: Reading) -> Iterator[SourceBlock]:
+    texts, numbers = [], []
+    for number, sample in samples:
+        try:
+            texts.append(sample.decode())
+            numbers.append(number)
+        except UnicodeDecodeError as error:
+            reading.bad_row(not_utf8(error, number))
+    if texts:
+        yield SourceBlock({"text": texts}, np.array(numbers, np.int64), texts.__getitem__)
+
+
+def _paragraphs(stream: Iterator[Lines]) -> Iterator[list[_Sample]]:
+    """Runs of lines that are not blank."""
+    paragraph = bytearray()
+    first = 0
+    for lines in stream:
+        finished = []
+        for number, line in enumerate(_without_crs(lines).split(b"\n")[:-1], lines.first):
+            if line.strip():
+                if paragraph:
+                    paragraph += b"\n"
+                else:
+                    first = number
+                paragraph += line
+                if len(paragraph) > limits.MAX_ROW_BYTES:
+                    raise limits.row_too_large(first, "Set source.options.sample_by: line.")
+            elif paragraph:
+                finished.append((first, bytes(paragraph)))
+                paragraph.clear()
+        yield finished
+    if paragraph:
+        yield [(first, bytes(paragraph))]
+
+
+def _document(stream: Iterator[Lines]) -> Iterator[list[_Sample]]:
+    document = bytearray()
+    first = 0
+    for lines in stream:
+        first = first or lines.first
+        document += lines.data if lines.terminated else lines.data[:-1]
+        if len(document) > limits.MAX_ROW_BYTES:
+            raise limits.row_too_large(first, "Set source.options.sample_by to paragraph or line.")
+    if document:
+        yield [(first, bytes(document))]

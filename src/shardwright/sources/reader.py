@@ -1,0 +1,94 @@
+"""Read a piece of any format as blocks, with the job's `columns`, `types` and `origin` applied."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from shardwright.columns.block import Block
+from shardwright.columns.shape import Shape, column_type
+from shardwright.errors import JobError, excerpt
+from shardwright.job.source import Source
+from shardwright.sources import limits
+from shardwright.sources.blocks import SourceBlock
+from shardwright.sources.columnar import read_columnar, row_groups
+from shardwright.sources.content import Content, open_content, piece_chunks
+from shardwright.sources.declared import ORIGIN, apply_declarations
+from shardwright.sources.fitting import arrow_type
+from shardwright.sources.json_documents import count_line_rows, find_rows_key, read_json_documents
+from shardwright.sources.json_lines import read_json_lines
+from shardwright.sources.lines import read_lines
+from shardwright.sources.piece import Piece, ReadWatch
+from shardwright.sources.plain_text import read_text
+from shardwright.sources.progress import Reading
+
+
+def read_blocks(piece: Piece, source: Source, watch: ReadWatch) -> Iterator[Block]:
+    """The piece's rows in order, in blocks that are never empty."""
+    reading = Reading(piece, source, watch)
+    for block in _read_format(_open(reading), reading):
+        if (declared := apply_declarations(block, reading)) is not None:
+            yield declared
+    reading.finish()
+
+
+def _open(reading: Reading) -> Content:
+    if reading.piece.count == 1:
+        return open_content(reading)
+    return open_content(reading.look_ahead(), head_only=True)
+
+
+def _read_format(content: Content, reading: Reading) -> Iterator[SourceBlock]:
+    if content.format in ("parquet", "arrow"):
+        return read_columnar(content, reading)
+    if content.format in ("csv", "tsv"):
+        from shardwright.sources.csv_reader import read_csv
+
+        return read_csv(content, reading)
+    if content.format == "text":
+        return read_text(piece_chunks(content, reading), reading)
+    if reading.piece.count == 1:
+        line_rows = count_line_rows(content.head)
+        several = line_rows is not None and line_rows > 1 and reading.source.options.field is None
+        key = None if several else find_rows_key(content, reading)
+        if key is not None or line_rows is None:
+            return read_json_documents(content, key, reading)
+    return read_json_lines(piece_chunks(content, reading), reading)
+
+
+def count_lines(piece: Piece, source: Source, watch: ReadWatch) -> int:
+    """The lines of one piece of a cut file, without parsing them."""
+    reading = Reading(piece, source, watch)
+    content = _open(reading)
+    if content.format == "parquet":
+        reading.lines = sum(rows for rows, _ in row_groups(content, reading)[piece.start : piece.stop])
+    else:
+        for _ in read_lines(piece_chunks(content, reading), reading):
+            pass
+    reading.finish()
+    return reading.lines
+
+
+def source_schema(shape: Shape, source: Source) -> pa.Schema:
+    """The schema of the rows that `shape` has observed, as the job declares them."""
+    if len(shape.fields) > limits.MAX_COLUMNS:
+        raise limits.too_many_columns(list(shape.fields.values())[limits.MAX_COLUMNS].since)
+    types = {
+        name: arrow_type(source.types[name])
+        if name in source.types
+        else column_type(shape.fields.get(name) or Shape())
+        for name in source.columns or shape.fields
+    }
+    return pa.schema(types | ORIGIN if source.origin else types)
+
+
+def check_settled(shape: Shape, source: Source) -> None:
+    """Once every file is seen: refuse a name under `columns` or `types` that none of them has."""
+    for key, names in (("columns", source.columns or []), ("types", source.types)):
+        for name in names:
+            if name not in shape.fields and (shape.fields or shape.kinds):
+                nearest = difflib.get_close_matches(name, shape.fields, n=1)
+                advice = f"Did you mean {excerpt(nearest[0])!r}?" if nearest else "Check its spelling."
+                raise JobError(f"source.{key} names {name!r}, which no file has. {advice}")

@@ -1,0 +1,123 @@
+"""A file's bytes as they are stored, on a disk or behind fsspec."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from shardwright.cache.store import open_filesystem
+from shardwright.errors import BadFile
+from shardwright.job.secrets import public_url
+from shardwright.job.source import Source
+from shardwright.sources import limits
+from shardwright.sources.piece import SourceFile
+
+_REQUEST_BYTES = 8 << 20
+_REQUESTS_AHEAD = 3
+
+
+def is_remote(url: str) -> bool:
+    return not url.startswith("/")
+
+
+def is_http(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+@contextmanager
+def _access(file: SourceFile) -> Iterator[None]:
+    """Tells what another attempt would meet again from what may pass, which stays an OSError."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        gone = "is a link to a file that does not exist" if os.path.islink(file.url) else "no longer exists"
+        raise BadFile(f"the file {gone}") from None
+    except PermissionError:
+        raise BadFile("permission to read the file is denied") from None
+    except Exception as error:
+        if type(error).__module__.startswith(("aiohttp", "botocore", "aiobotocore")):
+            raise OSError(errno.EIO, public_url(f"{type(error).__name__}: {error}")) from None
+        raise
+
+
+def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+    """From `start` to the file's end. Nothing past `stop` is fetched before it is asked for."""
+    with _access(file):
+        if not is_remote(file.url):
+            with open(file.url, "rb", buffering=0) as handle:
+                handle.seek(start)
+                yield from _read_handle(handle)
+            return
+        filesystem, path = open_filesystem(file.url, source.storage_options)
+        if is_http(file.url):
+            # One request from start to end, since many servers know no ranges.
+            with filesystem.open(path, "rb", block_size=0) as handle:
+                yield from _gather(_read_handle(handle))
+            return
+        stop = file.size if stop is None else min(stop, file.size)
+        yield from _fetch_ahead(filesystem, path, start, stop)
+        for offset in range(stop, file.size, limits.HEAD_BYTES):
+            yield from _fetch_ahead(filesystem, path, offset, min(offset + limits.HEAD_BYTES, file.size))
+
+
+def _read_handle(handle: IO[bytes]) -> Iterator[bytes]:
+    while chunk := handle.read(limits.BLOCK_BYTES):
+        yield chunk
+
+
+def _gather(packets: Iterator[bytes]) -> Iterator[bytes]:
+    gathered = bytearray()
+    for packet in packets:
+        gathered += packet
+        if len(gathered) >= limits.BLOCK_BYTES // 2:
+            yield bytes(gathered)
+            gathered.clear()
+    if gathered:
+        yield bytes(gathered)
+
+
+def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[bytes]:
+    """Keeps some requests under way while the caller parses."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    def fetch(offset: int) -> bytes:
+        end = min(offset + _REQUEST_BYTES, stop)
+        data = bytes(filesystem.cat_file(path, start=offset, end=end))
+        if len(data) != end - offset:
+            raise OSError(errno.EIO, f"asked for {end - offset} bytes of the file and got {len(data)}")
+        return data
+
+    def blocks(data: bytes) -> Iterator[bytes]:
+        return (data[at : at + limits.BLOCK_BYTES] for at in range(0, len(data), limits.BLOCK_BYTES))
+
+    if stop - start <= _REQUEST_BYTES:
+        yield from blocks(fetch(start) if start < stop else b"")
+        return
+    pool = ThreadPoolExecutor(_REQUESTS_AHEAD)
+    pending: deque[Future[bytes]] = deque()
+    try:
+        for offset in range(start, stop, _REQUEST_BYTES):
+            pending.append(pool.submit(fetch, offset))
+            if len(pending) == _REQUESTS_AHEAD:
+                yield from blocks(pending.popleft().result())
+        while pending:
+            yield from blocks(pending.popleft().result())
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
+    """For the formats that are read from their footer. Not for HTTP."""
+    with _access(file):
+        if is_remote(file.url):
+            filesystem, path = open_filesystem(file.url, source.storage_options)
+            with filesystem.open(path, "rb", cache_type="none") as handle:
+                yield handle
+        else:
+            with open(file.url, "rb", buffering=0) as handle:
+                yield handle

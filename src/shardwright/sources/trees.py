@@ -1,0 +1,132 @@
+"""Folders and files, on a disk or behind fsspec, as listing sees them."""
+
+from __future__ import annotations
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from shardwright.cache.store import open_filesystem
+from shardwright.sources.stored import is_http, is_remote
+
+# The stamp of a file whose store gives neither a time nor an ETag.
+UNSTAMPED = "unstamped"
+_STAMP_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "blob_id",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "mtime",
+    "created",
+)
+
+
+class Node(NamedTuple):
+    is_folder: bool
+    size: int = 0
+    # For a local folder, what tells it from any other, so that a loop of links ends.
+    stamp: str = ""
+    # Pipes, sockets and devices cannot be read twice.
+    is_special: bool = False
+
+
+class Tree(ABC):
+    @abstractmethod
+    def node(self, path: str) -> Node | None: ...
+
+    @abstractmethod
+    def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
+        """By name. `deep` announces that all the folders below will be asked for too."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def url(self, path: str) -> str: ...
+
+
+def open_tree(location: str, storage_options: Mapping[str, Any]) -> tuple[Tree, str]:
+    """The tree of an absolute path or a URL, and the path in it."""
+    if not is_remote(location):
+        return LocalTree(), location
+    filesystem, path = open_filesystem(location, storage_options)
+    return RemoteTree(filesystem, location, path), path if is_http(location) else path.rstrip("/")
+
+
+class LocalTree(Tree):
+    def node(self, path: str) -> Node | None:
+        try:
+            status = os.stat(path)
+        except PermissionError:
+            raise
+        except (OSError, ValueError):
+            # A broken link stays in the listing: it is data that is missing.
+            return Node(False, stamp="broken link") if os.path.islink(path) else None
+        if stat.S_ISDIR(status.st_mode):
+            return Node(True, stamp=f"{status.st_dev}:{status.st_ino}")
+        return Node(False, status.st_size, str(status.st_mtime_ns), not stat.S_ISREG(status.st_mode))
+
+    def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
+        return {name: node for name in os.listdir(folder or "/") if (node := self.node(f"{folder}/{name}"))}
+
+    def read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def url(self, path: str) -> str:
+        return path
+
+
+class RemoteTree(Tree):
+    def __init__(self, filesystem: Any, url: str, path: str) -> None:
+        self._filesystem = filesystem
+        # What fsspec took off the URL: the protocol, and any host and credentials.
+        self._prefix = url.rstrip("/").removesuffix(path.rstrip("/")) if path.rstrip("/") in url else ""
+        self._listed: dict[str, dict[str, Node]] = {}
+
+    def node(self, path: str) -> Node | None:
+        try:
+            return _node(self._filesystem.info(path))
+        except FileNotFoundError:
+            return None
+
+    def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
+        if folder in self._listed:
+            return self._listed[folder]
+        # An object store lists all the keys below a prefix in as few requests as one folder's.
+        infos = (
+            self._filesystem.find(folder, detail=True).values()
+            if deep
+            else self._filesystem.ls(folder, detail=True)
+        )
+        listed: dict[str, dict[str, Node]] = {folder: {}}
+        for info in infos:
+            if info["name"].rstrip("/") == folder or (deep and info["name"].endswith("/")):
+                continue
+            *folders, name = info["name"].removeprefix(f"{folder}/").rstrip("/").split("/")
+            parent = folder
+            for step in folders:
+                listed[parent][step] = Node(True)
+                parent = f"{parent}/{step}"
+                listed.setdefault(parent, {})
+            listed[parent].setdefault(name, _node(info))
+        self._listed |= listed
+        return listed[folder]
+
+    def read(self, path: str) -> bytes:
+        return bytes(self._filesystem.cat_file(path))
+
+    def url(self, path: str) -> str:
+        return self._prefix + path if self._prefix else str(self._filesystem.unstrip_protocol(path))
+
+
+def _node(info: Mapping[str, Any]) -> Node:
+    if info["type"] == "directory":
+        return Node(True)
+    stamp = next((str(info[key]).strip('"') for key in _STAMP_KEYS if info.get(key)), UNSTAMPED)
+    return Node(False, info.get("size") or 0, stamp)
