@@ -15,7 +15,7 @@ TEMPORARY = "work/tmp"
 LEASES = "work/leases"
 DAMAGED = "work/damaged"
 
-_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|\.json|-[0-9a-f]{32})?")
+_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|-[0-9a-f]{32})?")
 _MANIFEST = re.compile(rf"{MANIFESTS}/(\d{{8}})\.json")
 
 
@@ -29,7 +29,7 @@ def version_of(path: str) -> int | None:
 
 
 def record_path(key: str) -> str:
-    return f"{RECORDS}/{key}.json"
+    return f"{RECORDS}/{key}"
 
 
 def checksum_of(path: str) -> str:

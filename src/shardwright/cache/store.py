@@ -65,26 +65,26 @@ class Store(ABC):
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             draft.close()
 
+    def clear_drafts(self) -> None:  # noqa: B027
+        """Remove what killed processes left of the drafts of this store and its pickled copies."""
+
     def local_path(self, path: str) -> str | None:
         return None
 
 
-def open_store(
-    location: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None, owner: str = ""
-) -> Store:
-    """`owner` starts the names of this store's drafts, so that a run can clear up its own."""
+def open_store(location: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Store:
     location = os.fspath(location).removeprefix("file://")
     if "://" in location:
         return RemoteStore(location, dict(storage_options or {}))
-    return LocalStore(os.path.abspath(os.path.expanduser(location)), owner or uuid.uuid4().hex)
+    return LocalStore(os.path.abspath(os.path.expanduser(location)))
 
 
 class LocalStore(Store):
     """Takes no locks, since users build on NFS."""
 
-    def __init__(self, location: str, owner: str) -> None:
+    def __init__(self, location: str) -> None:
         self.location = location
-        self._owner = owner
+        self._owner = uuid.uuid4().hex
 
     def local_path(self, path: str) -> str:
         return os.path.join(self.location, path)
@@ -164,6 +164,9 @@ class LocalStore(Store):
         super().discard(draft)
         with suppress(FileNotFoundError):
             os.unlink(draft.name)
+
+    def clear_drafts(self) -> None:
+        self.delete([path for path in self.list(layout.TEMPORARY) if f"/{self._owner}-" in path])
 
 
 class RemoteStore(Store):

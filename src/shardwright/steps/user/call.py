@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+from uuid import UUID, uuid4
 
 import pyarrow as pa
 
@@ -17,8 +18,8 @@ from shardwright.job.steps import CallSettings
 from shardwright.steps.base import Batch, Step, StepContext
 from shardwright.steps.user.code import UserCode, UserObject, user_traceback
 
-# Functions by their step's fingerprint, so that a class is built once per worker.
-_loaded: dict[str, Callable[[Any], Any]] = {}
+# By step, so that a class is built once per worker in each run.
+_loaded: dict[UUID, Callable[[Any], Any]] = {}
 
 
 class CallContext(StepContext, Protocol):
@@ -45,6 +46,7 @@ class UserCall(Step):
         self._batched = settings.batched
         self._format = settings.format
         self.batch_rows = settings.batch_size
+        self._id = uuid4()
         self._key = digest(
             self._code.fingerprint(),
             self._arguments and self._arguments.fingerprint(),
@@ -62,9 +64,9 @@ class UserCall(Step):
         self._code.check()
 
     def start(self, context: StepContext) -> None:
-        if self._key not in _loaded:
-            _loaded[self._key] = self._build()
-        self._function = _loaded[self._key]
+        if self._id not in _loaded:
+            _loaded[self._id] = self._build()
+        self._function = _loaded[self._id]
 
     def _build(self) -> Callable[[Any], Any]:
         target = self._code.load()

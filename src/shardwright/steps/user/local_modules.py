@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -51,6 +51,13 @@ def code_digest(text: str) -> str:
 
 def read_module(path: str) -> str:
     return decode_source(Path(path).read_bytes())
+
+
+def imports_unchanged(digests: Mapping[str, str]) -> bool:
+    """A module that is not on this machine was a remote worker's own, and cannot be checked."""
+    return all(
+        not os.path.exists(path) or code_digest(read_module(path)) == was for path, was in digests.items()
+    )
 
 
 def find_module(name: str, roots: Sequence[str]) -> ModuleSpec | None:

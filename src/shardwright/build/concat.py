@@ -1,0 +1,118 @@
+"""Concat is metadata: list the parts in order, and account for every row."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from shardwright.build.builder import Builder
+from shardwright.build.records import Record
+from shardwright.build.units import Shard
+from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Report, StepReport
+from shardwright.columns.shape import JSON
+from shardwright.columns.type_names import column_types, decode_schema, encode_schema
+from shardwright.errors import ShardwrightError
+
+_MAX_NOTES = 20
+
+
+def concat(builder: Builder) -> Manifest:
+    plan = builder.plan
+    finals = [shard.records[-1] for shard in builder.shards]
+    names = [file.split for file in plan.listing.files] or list(plan.job.source.paths)
+    names += [split for step in plan.steps for split in step.new_splits()]
+    splits: dict[str, list[Part]] = {name: [] for name in names}
+    for record in finals:
+        for split, output in record.outputs.items():
+            splits.setdefault(split, []).extend(output.parts)
+    schema = _schema(finals)
+    manifest = Manifest(
+        name=plan.job.name,
+        columns=column_types(schema),
+        arrow_schema=encode_schema(schema),
+        plan=plan.digest,
+        splits=splits,
+    )
+    manifest.report = _report(builder, schema, sum(manifest.split_rows.values()))
+    return manifest
+
+
+def _schema(records: Sequence[Record]) -> pa.Schema:
+    written = {record.schema for record in records if record.outputs}
+    schemas = [decode_schema(text) for text in sorted(written)]
+    if any(not schema.equals(schemas[0]) for schema in schemas):
+        raise ShardwrightError(f"the shards disagree on their schema:\n{schemas[0]}\nand\n{schemas[-1]}")
+    known = next((record.schema for record in records if record.schema), None)
+    return schemas[0] if schemas else decode_schema(known) if known else pa.schema([])
+
+
+def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
+    plan, offsets = builder.plan, _line_offsets(builder)
+    report = Report(
+        files=len(plan.listing.files),
+        bytes_read=sum(file.size for file in plan.listing.files),
+        rows_written=written,
+        steps=[StepReport(step.label) for step in plan.steps],
+    )
+    counts: Counter[str] = Counter()
+    notes: dict[str, list[str]] = {}
+    for shard in builder.shards:
+        for record in shard.records:
+            report.rows_read += record.rows_read
+            report.rows_rejected += record.rows_rejected
+            report.files_rejected += record.file_rejected
+            counts.update(record.counts)
+            for note in record.notes:
+                notes.setdefault(note, []).append(shard.file)
+            for index, step in record.steps.items():
+                _add(report.steps[index], step)
+            if record.rejects:
+                report.rejects.append(Rejects(record.rejects, shard.file, offsets[shard]))
+    report.counts = {what: number for what, number in counts.items() if number}
+    report.notes = [_note(note, files) for note, files in notes.items()][:_MAX_NOTES]
+    report.json_columns = [
+        JsonColumn(name, shard.file, line + offsets[shard])
+        for name, (shard, line) in builder.json_causes.items()
+        if name not in plan.job.source.types and JSON in schema.types
+    ]
+    for index, (step, total) in enumerate(zip(plan.steps, report.steps, strict=True)):
+        change = total.rows_out + total.rejected - total.rows_in
+        total.added, total.dropped = (change, 0) if step.reshapes else (0, -change)
+        total.details = step.details(total)
+        if builder.examples.get(index):
+            total.details["examples"] = builder.examples[index]
+    _check_balance(report)
+    return report
+
+
+def _line_offsets(builder: Builder) -> dict[Shard, int]:
+    builder.dispatcher.count_lines([shard.previous for shard in builder.shards if shard.previous])
+    offsets: dict[Shard, int] = {}
+    for shard in builder.shards:
+        before = shard.previous
+        offsets[shard] = offsets[before] + (before.lines or 0) if before else 0
+    return offsets
+
+
+def _add(total: StepReport, step: StepReport) -> None:
+    total.rows_in += step.rows_in
+    total.rows_out += step.rows_out
+    total.rejected += step.rejected
+    for what, number in step.counts.items():
+        total.counts[what] = total.counts.get(what, 0) + number
+
+
+def _note(note: str, files: list[str]) -> str:
+    others = len(set(files)) - 1
+    return f"{files[0]}{f' and {others:,} more' if others else ''}: {note}"
+
+
+def _check_balance(report: Report) -> None:
+    """The rows in the parts are counted apart from those that the steps saw, so a leak shows here."""
+    gained = sum(step.added - step.dropped for step in report.steps)
+    if report.rows_read + gained != report.rows_written + report.rows_rejected:
+        raise ShardwrightError(
+            f"the row counts do not add up, so nothing is published. This is a bug in shardwright: {report}"
+        )

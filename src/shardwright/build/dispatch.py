@@ -1,0 +1,118 @@
+"""Hand tasks to the executor, keep the progress, and put a failure in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from shardwright.build.inventory import Inventory
+from shardwright.build.monitor import Monitor
+from shardwright.build.plan import Plan, file_digest
+from shardwright.build.records import BUILD_VERSION, Record
+from shardwright.build.side_tasks import ChoreTask, CountLinesTask
+from shardwright.build.task import Executor, Outcome, Task
+from shardwright.build.units import Shard
+from shardwright.cache.layout import digest
+from shardwright.errors import BadFile, BadRow, CodeError, DataError, ShardwrightError
+from shardwright.sources.piece import Piece
+from shardwright.steps.base import Chore
+
+_REMEDIES = {
+    BadRow: "Fix the file, or set run.on_bad_row: skip.",
+    BadFile: "Fix the file, or set run.on_bad_file: skip.",
+    CodeError: "Fix the step or the row, or set run.on_bad_row: skip.",
+}
+
+
+class ShardFailure(Exception):
+    """Carries a shard's error out of the executor, which must stop before the line is worked out."""
+
+    def __init__(self, shard: Shard, error: ShardwrightError) -> None:
+        self.shard, self.error = shard, error
+
+
+def piece_key(plan: Plan, piece: Piece) -> str:
+    file = piece.file
+    place = (piece.start, piece.stop, piece.index == piece.count - 1) if piece.count > 1 else ()
+    return digest(plan.source_key, file.name, file.split, file_digest(file), place, piece.lines_before)
+
+
+class Dispatcher:
+    """Also the `Crew` that a barrier is given."""
+
+    def __init__(self, plan: Plan, executor: Executor, monitor: Monitor) -> None:
+        self.plan = plan
+        self.monitor = monitor
+        self.inventory = Inventory(plan, monitor.tick)
+        self._executor = executor
+
+    def execute(
+        self, title: str, tasks: Iterable[Task], sizes: Sequence[int], done: Callable[[Task, Outcome], None]
+    ) -> None:
+        if not sizes:
+            return
+        phase = self.monitor.begin(title, len(sizes), sum(sizes))
+
+        def finished(task: Task, outcome: Outcome) -> None:
+            phase.tasks_done += 1
+            phase.bytes_done += task.size
+            if isinstance(outcome, Record):
+                phase.rows_done += outcome.rows_read or sum(out.rows for out in outcome.outputs.values())
+                self.inventory.written(outcome.files())
+            done(task, outcome)
+
+        self._executor.run(tasks, len(sizes), finished)
+        self.monitor.begin("collecting the results")
+
+    def run(self, chores: Sequence[Chore]) -> list[Any]:
+        store = self.plan.store
+        tasks = [ChoreTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in chores]
+        return [record.result for record in self._once("comparing the shards", tasks)]
+
+    def count_lines(self, shards: Sequence[Shard]) -> None:
+        """Fill in the lines of those shards that do not know theirs."""
+        plan = self.plan
+        unknown = [(shard, shard.piece) for shard in shards if shard.lines is None and shard.piece]
+        tasks = [
+            CountLinesTask(
+                shard.label, digest("lines", piece_key(plan, piece)), plan.store, piece, plan.job.source
+            )
+            for shard, piece in unknown
+        ]
+        for (shard, _), record in zip(unknown, self._once("counting lines", tasks), strict=True):
+            shard.lines = record.lines
+
+    def _once(self, title: str, tasks: Sequence[ChoreTask | CountLinesTask]) -> list[Record]:
+        keys = [task.key for task in tasks]
+        records = {record.key: record for record in self.inventory.find(keys) if record}
+        missing = [task for task in tasks if task.key not in records]
+
+        def done(task: Task, outcome: Outcome) -> None:
+            if isinstance(outcome, DataError):
+                outcome.file = task.label
+            if not isinstance(outcome, Record):
+                raise outcome
+            records[outcome.key] = outcome
+
+        self.execute(title, missing, [0] * len(missing), done)
+        for record in records.values():
+            self.inventory.use(record)
+        return [records[key] for key in keys]
+
+    def lines_before(self, shard: Shard) -> int:
+        earlier = shard.earlier()
+        self.count_lines(earlier)
+        return sum(shard.lines or 0 for shard in earlier)
+
+    def raise_located(self, failure: ShardFailure) -> NoReturn:
+        shard, error = failure.shard, failure.error
+        if isinstance(error, DataError):
+            error.file = shard.file
+            if shard.piece is None:
+                error.line = None
+            elif error.line is not None:
+                offset = self.lines_before(shard)
+                error.line += offset
+                error.last_line = error.last_line and error.last_line + offset
+            error.advice = "\n".join(filter(None, [error.advice, _REMEDIES.get(type(error))]))
+        raise error from None

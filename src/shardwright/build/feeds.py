@@ -1,0 +1,150 @@
+"""Where a shard's rows come from: a piece of a source file, or the parts of the stage before."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.build import pulse
+from shardwright.build.pipeline import Pipeline
+from shardwright.build.records import Output, Record
+from shardwright.build.rejects import RejectLog
+from shardwright.build.sink import read_outputs
+from shardwright.build.workspace import TaskWorkspace
+from shardwright.cache.manifest import StepReport
+from shardwright.columns.convert import MixedValues
+from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.type_names import decode_schema
+from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
+from shardwright.job.source import Source
+from shardwright.sources.listing import has_changed
+from shardwright.sources.piece import Piece
+from shardwright.sources.reader import read_blocks
+from shardwright.steps.base import Batch, Sieve
+
+_MAX_NOTES = 10
+
+
+class SourceChanged(ShardwrightError):
+    """A file is no longer what the plan saw, so what was read of it may be a mix."""
+
+
+class Tally:
+    """The `ReadWatch` that fills in a record."""
+
+    def __init__(self, record: Record, workspace: TaskWorkspace, rejects: RejectLog) -> None:
+        self.record = record
+        self.workspace = workspace
+        self.rejects = rejects
+        self.size = 0
+
+    def advance(self, size: int, lines: int) -> None:
+        self.size, self.record.lines = size, lines
+        self.workspace.pulse.advance(size, self.record.rows_read)
+
+    def bad_row(self, fault: BadRow) -> None:
+        self.rejects.bad_row(fault)
+        self.record.rows_read += 1
+
+    def count(self, what: str, number: int) -> None:
+        self.record.counts[what] = self.record.counts.get(what, 0) + number
+
+    def note(self, remark: str) -> None:
+        if remark not in self.record.notes and len(self.record.notes) < _MAX_NOTES:
+            self.record.notes.append(remark)
+
+
+@dataclass(frozen=True)
+class SourceFeed:
+    piece: Piece
+    source: Source
+    # For a preview: stop once this many rows are read.
+    max_rows: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
+        """Yields after each block."""
+        beat, record = tally.workspace.pulse, tally.record
+        beat.enter(pulse.READING, line=1)
+        try:
+            for block in read_blocks(self.piece, self.source, tally):
+                record.rows_read += len(block.lines)
+                beat.advance(tally.size, record.rows_read)
+                tally.rejects.remember(block)
+                try:
+                    pipeline.take_block(block, self.piece.file.split, self.max_rows)
+                except (MixedValues, UnstorableValue) as error:
+                    raise DataError(str(error), advice="Set its type under source.types.") from None
+                if self.max_rows is not None and record.rows_read >= self.max_rows:
+                    break
+                yield
+                beat.enter(pulse.READING, line=int(block.lines[-1]) + 1)
+        except (BadRow, BadFile, OSError):
+            self._check_unchanged()
+            raise
+        self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if has_changed(self.piece.file, self.source):
+            raise SourceChanged(f"{self.piece.file.name} changed while it was being read")
+
+
+@dataclass(frozen=True)
+class Sifting:
+    """The rows that a sieve, the `index`th step, takes from one shard."""
+
+    index: int
+    sieve: Sieve
+    loss: Any
+
+
+@dataclass(frozen=True)
+class PartsFeed:
+    outputs: Sequence[dict[str, Output]]
+    schema: str
+    sifting: Sifting | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(part.bytes for by_split in self.outputs for out in by_split.values() for part in out.parts)
+
+    def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
+        beat = tally.workspace.pulse
+        beat.enter(pulse.READING)
+        losers = self.sifting.sieve.losers(self.sifting.loss, tally.workspace) if self.sifting else {}
+        passed: dict[str, int] = {}
+        for outputs in self.outputs:
+            for batch in read_outputs(tally.workspace.store, outputs, decode_schema(self.schema)):
+                first = passed.get(batch.split, 0)
+                passed[batch.split] = first + len(batch)
+                tally.size += batch.table.nbytes
+                beat.advance(tally.size, sum(passed.values()))
+                if batch.split in losers:
+                    start, stop = np.searchsorted(losers[batch.split], [first, first + len(batch)])
+                    batch = self._without(batch, losers[batch.split][start:stop] - first, tally)
+                if len(batch):
+                    pipeline.take(batch)
+                yield
+                beat.enter(pulse.READING)
+
+    def _without(self, batch: Batch, rows: NDArray[np.int64], tally: Tally) -> Batch:
+        assert self.sifting is not None
+        sieve = self.sifting.sieve
+        report = tally.record.steps.setdefault(self.sifting.index, StepReport(sieve.label))
+        report.rows_out -= len(rows)
+        if sieve.fault:
+            for row in rows.tolist():
+                tally.rejects.bad_row(
+                    BadRow(sieve.fault, int(batch.lines[row]), tally.rejects.raw(batch, row))
+                )
+            report.rejected += len(rows)
+        kept = np.ones(len(batch), bool)
+        kept[rows] = False
+        return batch.keep(kept)

@@ -1,0 +1,64 @@
+"""Which finished work in the cache a run may reuse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from shardwright.build.plan import Plan
+from shardwright.build.records import Record, load_record
+from shardwright.cache import layout
+from shardwright.cache.ledger import damage_marker, marked_damaged
+from shardwright.steps.user.local_modules import imports_unchanged
+
+_REMOTE_READS_AT_ONCE = 16
+
+
+class Inventory:
+    def __init__(self, plan: Plan, tick: Callable[[], None]) -> None:
+        self._store, self._settings, self._tick = plan.store, plan.job.run, tick
+        self._records = {} if plan.force else self._store.list(layout.RECORDS)
+        self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
+        self._damaged = marked_damaged(self._store)
+        self._checked_imports: dict[tuple[tuple[str, str], ...], bool] = {}
+        self._repaired: set[str] = set()
+        # Why each record that exists was not reused.
+        self.refusals: dict[str, str] = {}
+        # Every record and file that this run's result stands on.
+        self.used: set[str] = set()
+
+    def find(self, keys: Sequence[str]) -> list[Record | None]:
+        if self._store.local_path(""):
+            return list(map(self._find, keys))
+        with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
+            return list(pool.map(self._find, keys))
+
+    def _find(self, key: str) -> Record | None:
+        record = load_record(self._store, key) if layout.record_path(key) in self._records else None
+        self._tick()
+        if record and (refusal := self._refusal(record)):
+            self.refusals[key] = refusal
+            return None
+        return record
+
+    def _refusal(self, record: Record) -> str | None:
+        if record.rows_rejected and self._settings.on_bad_row == "fail":
+            return "it has bad rows, which are no longer skipped"
+        if record.file_rejected and self._settings.on_bad_file == "fail":
+            return "it is a bad file, which is no longer skipped"
+        for path, size in record.files().items():
+            if path in self._damaged or path not in self._files or size not in (None, self._files[path].size):
+                return "its output is damaged or missing"
+        imports = tuple(record.imports.items())
+        if imports not in self._checked_imports:
+            self._checked_imports[imports] = imports_unchanged(record.imports)
+        return None if self._checked_imports[imports] else "a module that a step loads has changed"
+
+    def written(self, paths: Iterable[str]) -> None:
+        self._repaired |= self._damaged.intersection(paths)
+
+    def use(self, record: Record) -> None:
+        self.used.update([layout.record_path(record.key), *record.files()])
+
+    def clear_repaired(self) -> None:
+        self._store.delete([damage_marker(path) for path in self._repaired])

@@ -1,0 +1,67 @@
+"""What a run is doing, for whoever shows it or watches it for a stall."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shardwright.build.pulse import Position
+
+Listener = Callable[[int, str], None]
+
+
+@dataclass
+class Phase:
+    """A set of tasks, or something that the flow's process does itself."""
+
+    title: str
+    tasks: int = 0
+    bytes: int = 0
+    tasks_done: int = 0
+    bytes_done: int = 0
+    rows_done: int = 0
+    began: float = field(default_factory=time.monotonic)
+    # Of the attempts under way, by any key.
+    running: dict[object, Position] = field(default_factory=dict)
+
+    def progress(self) -> tuple[int, int]:
+        """Bytes and rows so far."""
+        running = list(self.running.values())
+        size = self.bytes_done + sum(at.bytes for at in running)
+        return min(size, self.bytes), self.rows_done + sum(at.rows for at in running)
+
+    def fraction(self) -> float:
+        return self.progress()[0] / self.bytes if self.bytes else self.tasks_done / max(1, self.tasks)
+
+    def seconds_left(self) -> float | None:
+        fraction = self.fraction()
+        return (time.monotonic() - self.began) * (1 - fraction) / fraction if fraction else None
+
+
+class Monitor:
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        self.redact = redact
+        self.listeners: list[Listener] = []
+        self.phase = Phase("starting")
+        self.last_tick = time.monotonic()
+
+    def tick(self) -> None:
+        self.last_tick = time.monotonic()
+
+    def begin(self, title: str, tasks: int = 0, size: int = 0) -> Phase:
+        self.phase = Phase(title, tasks, size)
+        self.tick()
+        return self.phase
+
+    def info(self, text: str) -> None:
+        self.say(logging.INFO, text)
+
+    def warn(self, text: str) -> None:
+        self.say(logging.WARNING, text)
+
+    def say(self, level: int, text: str) -> None:
+        text = self.redact(text)
+        for listener in self.listeners:
+            listener(level, text)

@@ -1,0 +1,110 @@
+"""One pass of a shard's rows through the steps of a stage, batch by batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+
+from shardwright.build.gate import Gate
+from shardwright.build.records import depends_on_types
+from shardwright.build.sink import Sink
+from shardwright.build.step_runner import StepRunner
+from shardwright.columns.block import Block
+from shardwright.errors import CodeError, ShardwrightError, StepError
+from shardwright.steps.base import Batch
+
+
+class Pipeline:
+    """Rows flow as far as they usefully can.
+
+    When a gate drifts, or a step fails on types that are not settled, everything after that
+    gate is cut off. The rows go on up to it, so that the pass still ends knowing all its types.
+    """
+
+    def __init__(
+        self, source_gate: Gate | None, runners: Sequence[StepRunner], sink: Sink, *, settled: int, wait: bool
+    ) -> None:
+        """The first `settled` gates have their final types. `wait` is false if a retry is to come."""
+        self._source_gate = source_gate
+        self._runners = runners
+        self._sink = sink
+        self._settled = settled
+        self._wait = wait
+        # Each gate, by the position of the first thing after it; the sink comes after the runners.
+        self._gates = {0: source_gate} if source_gate else {}
+        self._gates |= {place + 1: runner.gate for place, runner in enumerate(runners) if runner.gate}
+        self._cut = len(runners) + 1
+        self._first_schema: pa.Schema | None = None
+        self.fault: ShardwrightError | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self._cut > len(self._runners)
+
+    @property
+    def live_gates(self) -> list[Gate]:
+        """The gates that have seen all of their rows so far."""
+        return [gate for place, gate in self._gates.items() if place <= self._cut]
+
+    @property
+    def drifted(self) -> bool:
+        return any(gate.drifted for gate in self.live_gates)
+
+    def stop_after(self, gates: int) -> None:
+        """Only look at the types of the first `gates` gates."""
+        self._cut = list(self._gates)[gates - 1]
+
+    def start(self) -> None:
+        for runner in self._runners[: self._cut]:
+            runner.start()
+
+    def take_block(self, block: Block, split: str, max_rows: int | None) -> None:
+        assert self._source_gate is not None
+        if self._cut == 0:
+            self._source_gate.observe(block)
+        else:
+            batch = Batch(self._source_gate.admit(block), block.lines, split)
+            self.take(batch if max_rows is None else batch.slice(0, max_rows))
+
+    def take(self, batch: Batch, place: int = 0) -> None:
+        if place in self._gates and self._gates[place].drifted and place < self._cut:
+            self._cut, self.fault = place, None
+        if place >= self._cut:
+            return
+        if place == 0 and self._first_schema is None:
+            self._first_schema = batch.table.schema
+        if place == len(self._runners):
+            self._sink.write(batch)
+        else:
+            self._pass_on(place, lambda runner: runner.feed(batch))
+
+    def finish(self) -> None:
+        for place in range(len(self._runners)):
+            if place < self._cut:
+                self._pass_on(place, StepRunner.finish)
+
+    def _pass_on(self, place: int, work: Callable[[StepRunner], Iterable[Batch]]) -> None:
+        try:
+            for batch in work(self._runners[place]):
+                self.take(batch, place + 1)
+                if place >= self._cut:
+                    break
+        except ShardwrightError as error:
+            before = [gate for gate in self._gates if gate <= place]
+            retried = isinstance(error, CodeError) and not self._wait
+            if retried or len(before) <= self._settled or not depends_on_types(error):
+                raise
+            self._cut, self.fault = before[-1], error
+
+    def schema(self) -> pa.Schema | None:
+        """Of the rows written. With none, what can be told without them."""
+        schema = self._sink.schema
+        if schema is None and self._first_schema is not None:
+            schema = self._first_schema
+            with suppress(StepError):
+                for runner in self._runners:
+                    known = runner.gate.schema if runner.gate else None
+                    schema = runner.step.output_schema(schema) if known is None else known
+        return schema

@@ -1,0 +1,111 @@
+"""What a job is made of today, and whether the newest version already is that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from shardwright.build.monitor import Monitor
+from shardwright.build.records import BUILD_VERSION
+from shardwright.cache import layout
+from shardwright.cache.ledger import Ledger, marked_damaged, read_ledger
+from shardwright.cache.manifest import Manifest
+from shardwright.cache.store import Store, open_store
+from shardwright.cache.versions import find_intact
+from shardwright.job.model import Job, RunSettings
+from shardwright.job.units import counted
+from shardwright.sources.listing import list_files
+from shardwright.sources.piece import Listing, SourceFile
+from shardwright.steps.base import Step
+from shardwright.steps.registry import make_steps
+from shardwright.steps.user.local_modules import imports_unchanged
+
+_NAMES_SHOWN = 5
+
+
+@dataclass
+class Plan:
+    job: Job
+    store: Store
+    steps: list[Step]
+    listing: Listing
+    newest: Manifest | None
+    force: bool = False
+
+    @cached_property
+    def ledger(self) -> Ledger | None:
+        return self.newest and read_ledger(self.store, self.newest)
+
+    @cached_property
+    def source_key(self) -> str:
+        return layout.digest(BUILD_VERSION, self.job.source.model_dump(exclude={"paths", "storage_options"}))
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """A digest of all that shapes the rows, but for the files, by the name that `plan` gives it."""
+        largest = max((file.size for file in self.listing.files), default=0)
+        settings = {"the source's options": self.source_key}
+        for number, step in enumerate(self.steps, start=1):
+            settings[f"step {number} ({step.kind})"] = layout.digest(step.fingerprint())
+        settings["run.shard_size"] = str(self.job.run.shard_size if self.job.run.shard_size < largest else "")
+        return settings
+
+    @cached_property
+    def digest(self) -> str:
+        files = [(file.split, file.name, file_digest(file)) for file in self.listing.files]
+        return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files)
+
+    def is_done(self) -> bool:
+        """Whether the newest version is what a build would give, and is whole."""
+        newest = self.newest
+        if self.force or not newest or newest.plan != self.digest or not self.ledger:
+            return False
+        report, settings = newest.report, self.job.run
+        if report.files_rejected and settings.on_bad_file == "fail":
+            return False
+        if report.rows_rejected > allowed_bad_rows(settings, report.rows_read):
+            return False
+        if not imports_unchanged(self.ledger.imports):
+            return False
+        present = self.store.list(layout.DATA)
+        if any(part.path not in present or present[part.path].size != part.bytes for part in newest.parts):
+            return False
+        if report.rejects and {blob.path for blob in report.rejects} - self.store.list(layout.BLOBS).keys():
+            return False
+        damaged = marked_damaged(self.store)
+        return not damaged or damaged.isdisjoint([*self.ledger.work, *(part.path for part in newest.parts)])
+
+    def describe_left_out(self) -> str | None:
+        left_out = self.listing.left_out
+        if not left_out:
+            return None
+        named = [f"{name} ({why})" for name, why in islice(left_out.items(), _NAMES_SHOWN)]
+        more = f" and {len(left_out) - len(named):,} more" if len(left_out) > len(named) else ""
+        return f"left out {counted(len(left_out), 'file')}: {', '.join(named)}{more}"
+
+
+def file_digest(file: SourceFile) -> str:
+    return f"{file.size} {file.stamp}"
+
+
+def allowed_bad_rows(settings: RunSettings, rows_read: int) -> float:
+    if settings.on_bad_row == "fail":
+        return 0
+    limit = settings.max_bad_rows
+    return limit if isinstance(limit, int) else round(limit * rows_read, 6)
+
+
+def list_source(job: Job, monitor: Monitor) -> Listing:
+    monitor.begin("listing the source files")
+    return list_files(job.source, job.base, job.location, monitor.tick)
+
+
+def make_plan(job: Job, monitor: Monitor, *, force: bool = False) -> Plan:
+    """Lists the files and reads the newest manifest. Writes nothing."""
+    monitor.begin("preparing the steps")
+    steps = make_steps(job)
+    store = open_store(job.location, job.output.storage_options)
+    listing = list_source(job, monitor)
+    monitor.begin(f"reading {store.location}")
+    return Plan(job, store, steps, listing, find_intact(store), force)

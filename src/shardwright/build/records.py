@@ -1,0 +1,105 @@
+"""The record of a finished task. It is written last, so its presence means that the work is done."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import xxhash
+
+from shardwright.cache import layout
+from shardwright.cache.manifest import Part, StepReport
+from shardwright.cache.store import Store
+from shardwright.columns.shape import Shape
+from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError
+
+# Part of every key. Raise it when the same job and files would give other rows or records.
+BUILD_VERSION = 1
+
+
+class Output(msgspec.Struct, omit_defaults=True):
+    """A shard's rows in one split."""
+
+    parts: list[Part] = []
+    # A blob with the line of each row as int64, where a later stage needs them.
+    lines: str = ""
+
+    @property
+    def rows(self) -> int:
+        return sum(part.rows for part in self.parts)
+
+
+class Typing(msgspec.Struct, omit_defaults=True):
+    """What a shard saw at one gate."""
+
+    seen: Shape
+    # A digest of the schema that it gave those rows; empty if there were none.
+    assumed: str = ""
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    key: str
+    typings: list[Typing] = []
+    # Of the outputs and the tails, encoded.
+    schema: str = ""
+    outputs: dict[str, Output] = {}
+    tails: dict[str, Output] = {}
+    tail_schema: str = ""
+    # What a sieve or a chore has to say, and the blobs that this names.
+    result: Any = None
+    blobs: list[str] = []
+
+    lines: int = 0
+    rows_read: int = 0
+    # By the step's index in the job.
+    steps: dict[int, StepReport] = {}
+    counts: dict[str, int] = {}
+    notes: list[str] = []
+    rows_rejected: int = 0
+    file_rejected: bool = False
+    rejects: str = ""
+    # The user's modules that no import statement leads to: a digest by path.
+    imports: dict[str, str] = {}
+
+    # False if the shard only looked at its types. Such a record is never stored.
+    complete: bool = True
+
+    def files(self) -> dict[str, int | None]:
+        """Every file that it relies on, with its size where that is known."""
+        outputs = [*self.outputs.values(), *self.tails.values()]
+        blobs = [*self.blobs, self.rejects, *(output.lines for output in outputs)]
+        parts: dict[str, int | None] = {p.path: p.bytes for output in outputs for p in output.parts}
+        return parts | dict.fromkeys(filter(None, blobs))
+
+
+class Unsettled(ShardwrightError):
+    """A step failed on types that the other shards may yet change."""
+
+    def __init__(self, fault: ShardwrightError, record: Record) -> None:
+        super().__init__(fault, record)
+        self.fault = fault
+        # Holds the typings of the gates before the step.
+        self.record = record
+
+    def __str__(self) -> str:
+        return str(self.fault)
+
+
+def depends_on_types(error: BaseException) -> bool:
+    return isinstance(error, StepError | BadRow | CodeError)
+
+
+def save_record(store: Store, record: Record) -> None:
+    body = msgspec.json.encode(record)
+    store.replace(layout.record_path(record.key), xxhash.xxh3_64_hexdigest(body).encode() + b"\n" + body)
+
+
+def load_record(store: Store, key: str) -> Record | None:
+    """None if it is missing or damaged: the work is then done again."""
+    try:
+        checksum, _, body = store.read(layout.record_path(key)).partition(b"\n")
+    except FileNotFoundError:
+        return None
+    if checksum != xxhash.xxh3_64_hexdigest(body).encode():
+        return None
+    return msgspec.json.decode(body, type=Record)

@@ -1,0 +1,58 @@
+"""What a run returns."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from shardwright.build.plan import Plan
+from shardwright.cache.manifest import Manifest
+from shardwright.cache.versions import copy_newest
+
+
+@dataclass
+class RunResult:
+    """The fields of `shardwright run --json`."""
+
+    name: str
+    output: str
+    version: int
+    rows: int
+    splits: dict[str, int]
+    # `total`, `built` and `reused`.
+    shards: dict[str, int]
+    rows_rejected: int
+    _manifest: Manifest = field(repr=False)
+    seconds: float = 0.0
+    # None where there was nothing to do, so that no flow was run.
+    flow_run_id: str | None = None
+
+    def _as_json(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
+
+
+def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResult:
+    return RunResult(
+        name=plan.job.name,
+        output=plan.store.location,
+        version=manifest.version,
+        rows=manifest.report.rows_written,
+        splits=manifest.split_rows,
+        shards={"total": total, "built": built, "reused": total - built},
+        rows_rejected=manifest.report.rows_rejected,
+        _manifest=manifest,
+    )
+
+
+def finished_result(plan: Plan) -> RunResult | None:
+    """The result, if there is nothing to do. If there is, the steps are checked before any work."""
+    if plan.newest and plan.ledger and plan.is_done():
+        # The last run may have been killed just after its commit. A reader with no write access
+        # is none the worse if this fails.
+        with suppress(PermissionError):
+            copy_newest(plan.store)
+        return result_of(plan, plan.newest, plan.ledger.shards, 0)
+    for step in plan.steps:
+        step.check()
+    return None

@@ -1,0 +1,221 @@
+"""Run a stage until every shard has been built on the types that all of them settle on.
+
+Gates settle in order, since what a map returns may depend on the types that it is given.
+Clean data needs one round: each shard's own types turn out to be the final ones.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from shardwright.build.dispatch import Dispatcher, ShardFailure
+from shardwright.build.gate import SchemaOf, schema_digest
+from shardwright.build.records import Record, Unsettled
+from shardwright.build.shard import ShardTask
+from shardwright.build.side_tasks import WidenTask
+from shardwright.build.stages import Stage
+from shardwright.build.task import Outcome, Task
+from shardwright.build.units import Unit
+from shardwright.columns.convert import can_widen
+from shardwright.columns.shape import Shape, schema_of
+from shardwright.columns.type_names import decode_schema, encode_schema
+from shardwright.errors import ShardwrightError, StepError
+from shardwright.job.units import counted
+from shardwright.sources.reader import check_settled, source_schema
+
+# In a merged shape, a line is the unit's number times this, plus the line within the unit.
+UNIT_STRIDE = 1 << 40
+_ROUNDS_PER_GATE = 4
+_MANY_UNITS = 200
+# With less than this left to look at, the error itself follows soon enough.
+_QUICK_LOOK_BYTES = 1 << 30
+
+
+class Settling:
+    def __init__(self, stage: Stage, units: Sequence[Unit], dispatcher: Dispatcher) -> None:
+        self._stage, self._units, self._dispatcher = stage, units, dispatcher
+        source = dispatcher.plan.job.source
+        self._schema_of: list[SchemaOf] = [schema_of] * stage.gates
+        if stage.is_first:
+            self._schema_of[0] = partial(source_schema, source=source)
+        # Of the gates that are settled.
+        self.shapes: list[Shape] = []
+        self._digests: list[str] = []
+        # Failures that stand unless the types before them change.
+        self._faults: dict[Unit, Unsettled] = {}
+        self._horizon: int | None = None
+        self._bets: list[Shape] = []
+        self._bet_digests: list[str] = []
+        self._bets_are_stale = False
+        self._bets_due = 0.0
+
+    def run(self) -> None:
+        """Leaves a complete record in every unit."""
+        gates = self._stage.gates
+        for _ in range(_ROUNDS_PER_GATE * (gates + 1)):
+            if self._stage.is_first:
+                self._drop_bad_files()
+            if self._widened_again():
+                self._faults.clear()
+            while len(self.shapes) < gates and not self._lacking():
+                self._settle_next()
+            if not (todo := self._lacking()):
+                return
+            self._round(todo)
+        raise StepError("a map gives other columns each time it is run on the same rows")
+
+    def _agrees(self, record: Record, gates: int | None = None) -> bool:
+        pairs = zip(record.typings[:gates], self._digests, strict=False)
+        return all(typing.assumed in ("", digest) for typing, digest in pairs)
+
+    def _lacking(self) -> list[Unit]:
+        """The units that have not reached the next gate, or the end, on the settled types."""
+        settled = len(self.shapes)
+
+        def has_reached(record: Record | None) -> bool:
+            return bool(
+                record and (record.complete or len(record.typings) > settled) and self._agrees(record)
+            )
+
+        return [unit for unit in self._units if not has_reached(unit.record)]
+
+    def _merged(self, gate: int) -> Shape:
+        merged, last = Shape(), None
+        for number, unit in enumerate(self._units):
+            record = unit.record
+            if record and len(record.typings) > gate and self._agrees(record, gate):
+                seen = record.typings[gate].seen
+                if seen != last:
+                    merged.widen(seen, number * UNIT_STRIDE)
+                last = seen
+        return merged
+
+    def _settle_next(self) -> None:
+        gate = len(self.shapes)
+        shape = self._merged(gate)
+        if self._stage.is_first and gate == 0:
+            check_settled(shape, self._dispatcher.plan.job.source)
+        self.shapes.append(shape)
+        self._digests.append(schema_digest(self._schema_of[gate](shape)))
+        for unit in self._units:
+            if unit in self._faults:
+                self._raise_if_final(unit)
+
+    def _widened_again(self) -> bool:
+        """A map that is not deterministic may return new types when it is run again."""
+        for gate, shape in enumerate(self.shapes):
+            shape.widen(self._merged(gate))
+            digest = schema_digest(self._schema_of[gate](shape))
+            if digest != self._digests[gate]:
+                self._digests[gate:] = [digest]
+                del self.shapes[gate + 1 :]
+                return True
+        return False
+
+    def _raise_if_final(self, unit: Unit) -> None:
+        fault = self._faults[unit]
+        if len(fault.record.typings) <= len(self.shapes) and self._agrees(fault.record):
+            raise ShardFailure(unit.shard, fault.fault)
+
+    def _drop_bad_files(self) -> None:
+        """A file is set aside whole, so the rows do not depend on how it was cut."""
+        first_bad: dict[object, Unit] = {}
+        for unit in reversed(self._units):
+            if unit.record and unit.record.file_rejected and unit.shard.piece:
+                first_bad[unit.shard.piece.file] = unit
+        for unit in self._units if first_bad else ():
+            if unit.shard.piece and first_bad.get(unit.shard.piece.file, unit) is not unit:
+                unit.record = Record(unit.key)
+                self._faults.pop(unit, None)
+
+    def _round(self, todo: Sequence[Unit]) -> None:
+        monitor = self._dispatcher.monitor
+        if redone := sum(bool(unit.record and unit.record.complete) for unit in todo):
+            monitor.info(f"the types of other shards widen the schema: updating {counted(redone, 'shard')}")
+        self._horizon, self._bets_due = None, 0.0
+        self._bets = []
+        running: dict[int, Unit] = {}
+
+        def tasks() -> Iterator[Task]:
+            for unit in todo:
+                task = self._widen_task(unit) or self._shard_task(unit)
+                running[id(task)] = unit
+                yield task
+
+        def done(task: Task, outcome: Outcome) -> None:
+            self._take(running.pop(id(task)), outcome)
+
+        self._dispatcher.execute(self._stage.label, tasks(), [unit.feed.size for unit in todo], done)
+
+    def _take(self, unit: Unit, outcome: Outcome) -> None:
+        self._faults.pop(unit, None)
+        if isinstance(outcome, Unsettled):
+            self._faults[unit], record = outcome, outcome.record
+            self._raise_if_final(unit)
+            if self._horizon is None:
+                self._warn_of(unit, outcome.fault)
+            self._horizon = min(len(record.typings), self._horizon or self._stage.gates)
+        elif isinstance(outcome, ShardwrightError):
+            raise ShardFailure(unit.shard, outcome)
+        else:
+            record = outcome
+        unit.record, unit.shard.built = record, True
+        if self._stage.is_first and not record.file_rejected:
+            unit.shard.lines = record.lines
+        pairs = zip(record.typings, self._bet_digests, strict=False)
+        self._bets_are_stale |= any(typing.assumed not in ("", digest) for typing, digest in pairs)
+
+    def _warn_of(self, unit: Unit, fault: ShardwrightError) -> None:
+        if sum(other.feed.size for other in self._units if other.record is None) > _QUICK_LOOK_BYTES:
+            cause = getattr(fault, "cause", fault)
+            self._dispatcher.monitor.warn(
+                f"{unit.shard.label}: {cause}\nLooking at the other shards' types, which may explain it."
+            )
+
+    def _current_bets(self) -> list[Shape]:
+        began = time.monotonic()
+        if not self._bets or (self._bets_are_stale and began >= self._bets_due):
+            self._bets = [*self.shapes, *map(self._merged, range(len(self.shapes), self._stage.gates))]
+            self._bet_digests = [
+                schema_digest(of(bet)) for of, bet in zip(self._schema_of, self._bets, strict=True)
+            ]
+            self._bets_are_stale = False
+            # Merging looks at every unit, so on a large job it is rationed to a tenth of the time.
+            cost = time.monotonic() - began
+            self._bets_due = began + 10 * cost if len(self._units) > _MANY_UNITS else 0
+        return self._bets
+
+    def _shard_task(self, unit: Unit) -> ShardTask:
+        plan = self._dispatcher.plan
+        label = (
+            unit.shard.label
+            if self._stage.is_first
+            else f"{unit.shard.label}: {self._stage.label or 'write'}"
+        )
+        return ShardTask(
+            label,
+            unit.key,
+            plan.store,
+            plan.job.run,
+            self._stage,
+            unit.feed,
+            self._current_bets(),
+            len(self.shapes),
+            self._horizon,
+        )
+
+    def _widen_task(self, unit: Unit) -> WidenTask | None:
+        record, gates = unit.record, self._stage.gates
+        if not (record and record.complete and self._stage.ends_in_gate and len(self.shapes) == gates):
+            return None
+        if not self._agrees(record, gates - 1):
+            return None
+        schema = self._schema_of[-1](self.shapes[-1])
+        if not can_widen(pa.struct(decode_schema(record.schema)), pa.struct(schema)):
+            return None
+        store = self._dispatcher.plan.store
+        return WidenTask(f"{unit.shard.label}: widen", store, record, encode_schema(schema), unit.feed.size)

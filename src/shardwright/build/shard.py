@@ -1,0 +1,138 @@
+"""The task that builds one shard: read, steps, write, record."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from shardwright.build.feeds import PartsFeed, SourceFeed, Tally
+from shardwright.build.gate import Gate
+from shardwright.build.pipeline import Pipeline
+from shardwright.build.pulse import Position, Pulse
+from shardwright.build.records import Record, Unsettled, save_record
+from shardwright.build.rejects import RejectLog
+from shardwright.build.sink import Sink
+from shardwright.build.stages import Stage
+from shardwright.build.step_runner import StepRunner, step_name
+from shardwright.build.task import Lessons, Task
+from shardwright.build.workspace import TaskWorkspace, open_workspace
+from shardwright.cache.store import Store
+from shardwright.columns.shape import Shape, schema_of
+from shardwright.columns.type_names import encode_schema
+from shardwright.errors import BadFile, StepError
+from shardwright.job.model import RunSettings
+from shardwright.sources.reader import source_schema
+from shardwright.steps.base import Gatherer, Sieve
+from shardwright.steps.user.call import UserCall
+from shardwright.steps.user.importer import unlisted_imports
+from shardwright.steps.user.map import Map
+
+# Drift within this share of a shard restarts it at once, this many times. Later drift lets the
+# pass run on to learn all of the types, so that one more pass is enough.
+_EARLY_SHARE = 0.125
+_EARLY_RESTARTS = 3
+
+
+@dataclass
+class ShardTask(Task):
+    label: str
+    key: str
+    store: Store
+    settings: RunSettings
+    stage: Stage
+    feed: SourceFeed | PartsFeed
+    # The types to assume at each gate, of which the first `settled` are final.
+    bets: Sequence[Shape] = ()
+    settled: int = 0
+    # If set, only look at the types of this many gates, and build nothing.
+    horizon: int | None = None
+
+    def __post_init__(self) -> None:
+        self.size = self.feed.size
+
+    def activity(self, at: Position) -> str:
+        step = self.stage.steps.get(at.phase)
+        return f"in {step_name(at.phase, step)}" if step else super().activity(at)
+
+    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+        bets = list(self.bets)
+        for number in range(_EARLY_RESTARTS + 2 * len(bets) + 2):
+            with open_workspace(self.store, pulse) as workspace:
+                try:
+                    result = self._pass(workspace, lessons, bets, impatient=number < _EARLY_RESTARTS)
+                except BadFile as fault:
+                    if self.settings.on_bad_file == "fail":
+                        raise
+                    result = self._set_file_aside(workspace, fault)
+                if isinstance(result, Record):
+                    if result.complete:
+                        save_record(self.store, result)
+                    return result
+            bets[: len(result)] = [gate.bet for gate in result]
+        raise StepError("a map gives other columns each time it is run on the same rows")
+
+    def _pass(
+        self, workspace: TaskWorkspace, lessons: Lessons, bets: Sequence[Shape], *, impatient: bool
+    ) -> Record | list[Gate]:
+        """The record, or if the types drifted, the gates with the wider bets for another pass."""
+        rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip")
+        next_bet = partial(next, iter(bets))
+        source_gate = None
+        if isinstance(self.feed, SourceFeed):
+            source_gate = Gate(next_bet(), partial(source_schema, source=self.feed.source))
+        runners = []
+        for index, step in self.stage.steps.items():
+            gate = Gate(next_bet(), schema_of) if isinstance(step, Map) else None
+            runners.append(StepRunner(index, step, workspace, rejects, lessons, self.settings.retries, gate))
+        sink = Sink(workspace, with_lines=not self.stage.is_last)
+        pipeline = Pipeline(source_gate, runners, sink, settled=self.settled, wait=lessons.last_attempt)
+        if self.horizon is not None:
+            pipeline.stop_after(self.horizon)
+
+        record = Record(self.key)
+        tally = Tally(record, workspace, rejects)
+        pipeline.start()
+        for _ in self.feed.pour(pipeline, tally):
+            if impatient and tally.size <= self.size * _EARLY_SHARE and pipeline.drifted:
+                return pipeline.live_gates
+        pipeline.finish()
+
+        gates = pipeline.live_gates
+        # Drift at the horizon is harmless, since nothing came after it.
+        if any(gate.drifted for gate in gates[: self.horizon and self.horizon - 1]):
+            return gates
+        record.typings = [gate.typing() for gate in gates]
+        if not pipeline.is_whole:
+            record = Record(self.key, record.typings, lines=record.lines, complete=False)
+            if pipeline.fault:
+                raise Unsettled(pipeline.fault, record)
+            return record
+
+        record.outputs = sink.close()
+        if (schema := pipeline.schema()) is not None:
+            record.schema = encode_schema(schema)
+        if runners:
+            _close_barrier(runners[-1], workspace, record)
+        record.steps |= {runner.index: runner.report for runner in runners}
+        record.rows_rejected, record.rejects = rejects.count, rejects.close()
+        record.blobs = workspace.blobs
+        if any(isinstance(step, UserCall) or step.kind == "schema" for step in self.stage.steps.values()):
+            record.imports = unlisted_imports()
+        return record
+
+    def _set_file_aside(self, workspace: TaskWorkspace, fault: BadFile) -> Record:
+        rejects = RejectLog(workspace, skipping=True)
+        rejects.write(fault)
+        return Record(self.key, file_rejected=True, rejects=rejects.close())
+
+
+def _close_barrier(runner: StepRunner, workspace: TaskWorkspace, record: Record) -> None:
+    if isinstance(runner.step, Sieve):
+        record.result = runner.step.marks(runner)
+    elif isinstance(runner.step, Gatherer):
+        tails = Sink(workspace, with_lines=False)
+        for batch in filter(len, runner.step.tail() or ()):
+            tails.write(batch)
+        record.tails = tails.close()
+        record.tail_schema = "" if tails.schema is None else encode_schema(tails.schema)

@@ -1,0 +1,85 @@
+"""The tasks that are not a shard's build."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import msgspec
+
+from shardwright.build import pulse as phases
+from shardwright.build.feeds import Tally
+from shardwright.build.gate import schema_digest
+from shardwright.build.pulse import Position, Pulse
+from shardwright.build.records import Record, Typing, save_record
+from shardwright.build.rejects import RejectLog
+from shardwright.build.sink import Sink, read_outputs
+from shardwright.build.task import Lessons, Task
+from shardwright.build.workspace import open_workspace
+from shardwright.cache.store import Store
+from shardwright.columns.convert import conform_table
+from shardwright.columns.type_names import decode_schema
+from shardwright.job.source import Source
+from shardwright.sources.piece import Piece
+from shardwright.sources.reader import count_lines
+from shardwright.steps.base import Chore
+
+
+@dataclass
+class WidenTask(Task):
+    """Give a finished shard the settled schema without reading its source or calling its map again."""
+
+    label: str
+    store: Store
+    record: Record
+    schema: str
+    size: int = 0
+
+    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+        old, schema = self.record, decode_schema(self.schema)
+        with open_workspace(self.store, pulse) as workspace:
+            sink = Sink(workspace, with_lines=False)
+            for batch in read_outputs(self.store, old.outputs, decode_schema(old.schema)):
+                sink.write(batch.holding(conform_table(batch.table, schema)))
+            typings = [*old.typings[:-1], Typing(old.typings[-1].seen, schema_digest(schema))]
+            record = msgspec.structs.replace(old, outputs=sink.close(), schema=self.schema, typings=typings)
+            save_record(self.store, record)
+        return record
+
+
+@dataclass
+class CountLinesTask(Task):
+    """Count a piece's lines, so that those of the pieces after it can be numbered."""
+
+    label: str
+    key: str
+    store: Store
+    piece: Piece
+    source: Source
+
+    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+        record = Record(self.key)
+        with open_workspace(self.store, pulse) as workspace:
+            pulse.enter(phases.READING)
+            tally = Tally(record, workspace, RejectLog(workspace, skipping=False))
+            record.lines = count_lines(self.piece, self.source, tally)
+            save_record(self.store, record)
+        return record
+
+
+@dataclass
+class ChoreTask(Task):
+    label: str
+    key: str
+    store: Store
+    chore: Chore
+
+    def activity(self, at: Position) -> str:
+        return "comparing hashes"
+
+    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+        with open_workspace(self.store, pulse) as workspace:
+            # Through JSON, so that a fresh result and a stored one are alike.
+            result = msgspec.json.decode(msgspec.json.encode(self.chore.run(workspace)))
+            record = Record(self.key, result=result, blobs=workspace.blobs)
+            save_record(self.store, record)
+        return record

@@ -1,0 +1,77 @@
+"""Write a shard's rows, split by split, and read them back in the next stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.build import pulse
+from shardwright.build.records import Output
+from shardwright.build.workspace import TaskWorkspace
+from shardwright.cache.blobs import BlobWriter
+from shardwright.cache.parts import PartWriter, read_part
+from shardwright.cache.store import Store
+from shardwright.columns.block import Lines
+from shardwright.errors import StepError
+from shardwright.steps.base import Batch
+
+_LINE = np.dtype("<i8")
+
+
+class Sink:
+    def __init__(self, workspace: TaskWorkspace, *, with_lines: bool) -> None:
+        self.schema: pa.Schema | None = None
+        self._workspace = workspace
+        self._with_lines = with_lines
+        self._writers: dict[str, PartWriter] = {}
+        self._lines: dict[str, BlobWriter] = {}
+
+    def write(self, batch: Batch) -> None:
+        workspace = self._workspace
+        workspace.pulse.enter(pulse.WRITING)
+        if self.schema is None:
+            self.schema = batch.table.schema.remove_metadata()
+        elif not self.schema.equals(batch.table.schema):
+            raise StepError(f"the steps gave two schemas:\n{self.schema}\nand\n{batch.table.schema}")
+        if batch.split not in self._writers:
+            self._writers[batch.split] = PartWriter(workspace.store, self.schema, workspace.tick)
+            workspace.cleanup.callback(self._writers[batch.split].discard)
+            if self._with_lines:
+                self._lines[batch.split] = workspace.new_blob()
+        self._writers[batch.split].write(batch.table)
+        if self._with_lines:
+            self._lines[batch.split].write(batch.lines.astype(_LINE).tobytes())
+
+    def close(self) -> dict[str, Output]:
+        self._workspace.pulse.enter(pulse.WRITING)
+        return {
+            split: Output(writer.close(), self._lines[split].keep() if self._with_lines else "")
+            for split, writer in self._writers.items()
+        }
+
+
+def read_outputs(store: Store, outputs: Mapping[str, Output], schema: pa.Schema) -> Iterator[Batch]:
+    for split, output in outputs.items():
+        lines = _LineReader(store, output)
+        for part in output.parts:
+            for table in read_part(store, part, schema):
+                yield Batch(table, lines.take(table.num_rows), split)
+
+
+class _LineReader:
+    def __init__(self, store: Store, output: Output) -> None:
+        self._store, self._path, self._row = store, output.lines, 0
+
+    def take(self, rows: int) -> Lines:
+        self._row += rows
+        if not self._path:
+            return np.zeros(rows, np.int64)
+        return read_lines(self._store, self._path, self._row - rows, self._row)
+
+
+def read_lines(store: Store, path: str, start: int, stop: int) -> Lines:
+    """The source lines of these rows of an output."""
+    data = store.read(path, start * _LINE.itemsize, stop * _LINE.itemsize)
+    return np.frombuffer(data, _LINE).astype(np.int64)

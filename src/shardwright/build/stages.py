@@ -1,0 +1,55 @@
+"""A job's steps, grouped into stages that run fused. A barrier ends a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardwright.cache.layout import digest
+from shardwright.steps.base import Gatherer, Sieve, Step
+from shardwright.steps.user.map import Map
+
+
+@dataclass(frozen=True)
+class Stage:
+    # By their index in the job.
+    steps: dict[int, Step]
+    # Only the first stage reads the source. The others read the parts of the one before.
+    is_first: bool
+    is_last: bool
+    key: str
+
+    @property
+    def barrier(self) -> tuple[int, Sieve | Gatherer] | None:
+        for index, step in self.steps.items():
+            if isinstance(step, Sieve | Gatherer):
+                return index, step
+        return None
+
+    @property
+    def gates(self) -> int:
+        return self.is_first + sum(isinstance(step, Map) for step in self.steps.values())
+
+    @property
+    def ends_in_gate(self) -> bool:
+        """Whether the rows are stored just as the last gate typed them."""
+        return isinstance(self.steps[max(self.steps)], Map) if self.steps else self.is_first
+
+    @property
+    def label(self) -> str:
+        return ", ".join(["load"] * self.is_first + [step.kind for step in self.steps.values()])
+
+
+def make_stages(steps: Sequence[Step]) -> list[Stage]:
+    groups: list[dict[int, Step]] = [{}]
+    for index, step in enumerate(steps):
+        groups[-1][index] = step
+        # A sieve always has a stage after it, which takes its losers out.
+        if isinstance(step, Sieve) or (isinstance(step, Gatherer) and index < len(steps) - 1):
+            groups.append({})
+    stages = []
+    for number, group in enumerate(groups):
+        is_last = number == len(groups) - 1
+        key = digest(is_last, [(index, step.kind, step.fingerprint()) for index, step in group.items()])
+        stages.append(Stage(group, number == 0, is_last, key))
+    return stages

@@ -1,0 +1,173 @@
+"""Run one step on one shard: size its batches, count its rows, and find the row behind a fault."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import pyarrow as pa
+
+from shardwright.build import pulse
+from shardwright.build.gate import Gate
+from shardwright.build.rebatching import Rebatcher
+from shardwright.build.rejects import RejectLog
+from shardwright.build.task import Lessons, Rows
+from shardwright.build.workspace import TaskWorkspace, is_full_disk
+from shardwright.cache.manifest import StepReport
+from shardwright.columns.block import Block
+from shardwright.columns.convert import MixedValues
+from shardwright.columns.observe import UnstorableValue
+from shardwright.errors import BadRow, CodeError, DataError, ShardwrightError, StepError
+from shardwright.steps.base import Batch, Step
+from shardwright.steps.user.call import UserCall, WrongReturn
+from shardwright.steps.user.code import user_traceback
+
+
+class StepRunner:
+    """Also the context that the step is given."""
+
+    def __init__(
+        self,
+        index: int,
+        step: Step,
+        workspace: TaskWorkspace,
+        rejects: RejectLog,
+        lessons: Lessons,
+        retries: int,
+        gate: Gate | None,
+    ) -> None:
+        self.index = index
+        self.step = copy.copy(step)
+        self.gate = gate
+        self.report = StepReport(step.label)
+        self.store, self.tick = workspace.store, workspace.tick
+        self.new_blob, self.keep_blob = workspace.new_blob, workspace.keep_blob
+        self._pulse = workspace.pulse
+        self._rejects = rejects
+        self._retries = retries
+        self._suspects = [rows for rows in [*lessons.suspects, *lessons.poison] if rows.step == index]
+        self._poison = lessons.poison
+        self._rebatcher = Rebatcher(step.batch_rows)
+        self._accepted: pa.Schema | None = None
+        # The number, among all the rows that the step is given, of the first one in hand.
+        self._first = 0
+
+    def start(self) -> None:
+        self._pulse.enter(pulse.LOADING_CODE)
+        self.step.start(self)
+
+    def feed(self, batch: Batch) -> Iterator[Batch]:
+        if self._accepted is None or not self._accepted.equals(batch.table.schema):
+            try:
+                self.step.output_schema(batch.table.schema)
+            except StepError as error:
+                raise StepError(f"{self.name}: {error}") from None
+            self._accepted = batch.table.schema
+        return self._run(self._rebatcher.add(batch))
+
+    def finish(self) -> Iterator[Batch]:
+        yield from self._run(self._rebatcher.rest())
+        self._pulse.enter(self.index)
+        yield from self._counted(self.step.finish(self))
+
+    @property
+    def name(self) -> str:
+        return step_name(self.index, self.step)
+
+    def _run(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            first = self.report.rows_in
+            self.report.rows_in += len(batch)
+            yield from self._counted(self._around_suspects(batch, first))
+
+    def _counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in filter(len, batches):
+            self.report.rows_out += len(batch)
+            yield batch
+
+    def _around_suspects(self, batch: Batch, first: int) -> Iterator[Batch]:
+        alone = {
+            row - first
+            for rows in self._suspects
+            for row in range(max(rows.row, first), min(rows.row + rows.size, first + len(batch)))
+        }
+        for start, stop in pairwise(sorted({0, len(batch), *alone, *(row + 1 for row in alone)})):
+            piece = batch if stop - start == len(batch) else batch.slice(start, stop)
+            if cause := self._poison.get(Rows(self.index, first + start, len(piece), int(piece.lines[0]))):
+                self._set_aside(BadRow(cause), piece, 0)
+            else:
+                yield from self._apply(piece, first + start)
+
+    def _apply(self, batch: Batch, first: int, calls: int = 1) -> list[Batch]:
+        self._first = first
+        self._pulse.enter(self.index, first, len(batch), int(batch.lines[0]), int(batch.lines[-1]))
+        try:
+            return list(self.step.apply(batch, self))
+        except MixedValues as error:
+            raise StepError(f"{self.name}: {error}") from None
+        except (ShardwrightError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # sys.exit() and a Rust panic are not Exceptions.
+            if is_full_disk(error) or (isinstance(error, OSError) and not isinstance(self.step, UserCall)):
+                raise
+            failure = error
+        if len(batch) == 1:
+            return self._apply(batch, first, calls + 1) if self.raised(batch, 0, failure, calls) else []
+        middle = len(batch) // 2
+        halves = self._apply(batch.slice(0, middle), first)
+        halves += self._apply(batch.slice(middle, len(batch)), first + middle)
+        if self._rejects.skipping:
+            return halves
+        fault = self._fault(failure)
+        fault.line, fault.last_line = int(batch.lines[0]), int(batch.lines[-1])
+        fault.advice = "No smaller batch of these rows fails."
+        raise fault
+
+    def _fault(self, error: BaseException) -> CodeError:
+        if isinstance(error, WrongReturn | UnstorableValue):
+            return CodeError(f"{self.name}: {error}")
+        trace = user_traceback(error) if isinstance(self.step, UserCall) else ""
+        return CodeError(f"{self.name} raised {type(error).__name__}: {error}", trace=trace)
+
+    def _set_aside(self, fault: DataError, batch: Batch, index: int) -> None:
+        fault.line, fault.raw = int(batch.lines[index]), self._rejects.raw(batch, index)
+        self._rejects.bad_row(fault)
+        self.report.rejected += 1
+
+    # The rest is what `StepContext` and `CallContext` promise.
+
+    def reject(self, batch: Batch, index: int, cause: str) -> None:
+        self._set_aside(BadRow(cause), batch, index)
+
+    def count(self, what: str, number: int) -> None:
+        self.report.counts[what] = self.report.counts.get(what, 0) + int(number)
+
+    def asset(self, path: str) -> bytes:
+        return self.store.read(path)
+
+    def each_row(self, batch: Batch) -> Iterator[int]:
+        at_row, first, lines = self._pulse.at_row, self._first, batch.lines.tolist()
+        self._pulse.enter(self.index, first, 1, lines[0], lines[0])
+        for index, line in enumerate(lines):
+            at_row(first + index, line)
+            yield index
+        self._pulse.enter(self.index, first, len(lines), lines[0], lines[-1])
+
+    def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
+        self.tick()
+        if is_full_disk(error):
+            raise error
+        # A run that fails retries the whole shard. One that skips must not lose a row to a hiccup.
+        if self._rejects.skipping and calls <= self._retries:
+            return True
+        self._set_aside(self._fault(error), batch, index)
+        return False
+
+    def typed(self, block: Block) -> pa.Table:
+        assert self.gate is not None
+        return self.gate.admit_or_forget(block)
+
+
+def step_name(index: int, step: Step) -> str:
+    return "the schema check" if step.kind == "schema" else f"step {index + 1} ({step.label})"

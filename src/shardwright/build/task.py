@@ -1,0 +1,75 @@
+"""The unit of work, and what the build asks of whoever runs it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from shardwright.build import pulse
+from shardwright.build.pulse import Position, Pulse
+from shardwright.build.records import Record
+from shardwright.errors import ShardwrightError
+
+
+class Rows(NamedTuple):
+    """Some rows as a step met them; see `Position`."""
+
+    step: int
+    row: int
+    size: int
+    line: int
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts of a task have shown."""
+
+    # No further attempt follows a failure.
+    last_attempt: bool = True
+    # Batches that crashed on every attempt, to be given to their step one row at a time.
+    suspects: list[Rows] = field(default_factory=list)
+    # Rows that hung or crashed on every attempt, and how.
+    poison: dict[Rows, str] = field(default_factory=dict)
+
+
+class Task(ABC):
+    """Picklable, and harmless to run twice or to kill at any point."""
+
+    label: str
+    # Bytes that it reads, for the progress bar.
+    size = 0
+
+    @abstractmethod
+    def run(self, pulse: Pulse, lessons: Lessons) -> Record: ...
+
+    def activity(self, at: Position) -> str:
+        """What it is doing at a position, to follow the word "while"."""
+        phases = {pulse.READING: "reading", pulse.WRITING: "writing", pulse.LOADING_CODE: "loading its code"}
+        return phases.get(at.phase, "starting")
+
+
+Outcome = Record | ShardwrightError
+
+
+class Executor(Protocol):
+    def run(self, tasks: Iterable[Task], count: int, done: Callable[[Task, Outcome], None]) -> None:
+        """Run `count` tasks, taking each from `tasks` only when a worker is free for it.
+
+        `done` is called in this thread, with an error if a task has failed for good. If it
+        raises, the remaining work is abandoned.
+        """
+
+
+class InlineExecutor:
+    """Runs tasks in this process, once each and with no time limit: for small local inputs."""
+
+    def run(self, tasks: Iterable[Task], count: int, done: Callable[[Task, Outcome], None]) -> None:
+        for task in tasks:
+            outcome: Outcome
+            try:
+                outcome = task.run(Pulse(), Lessons())
+            except ShardwrightError as error:
+                outcome = error
+            done(task, outcome)

@@ -1,0 +1,51 @@
+"""A shard as the flow's process knows it, from stage to stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from shardwright.build.feeds import PartsFeed, SourceFeed
+from shardwright.build.records import Record
+from shardwright.sources.piece import Piece
+
+LEFTOVERS = "the leftovers of all shards"
+
+
+@dataclass(eq=False, slots=True)
+class Shard:
+    # None for the shard that a gatherer makes of the others' tails.
+    piece: Piece | None
+    # The shard of the piece before, in a file that was cut.
+    previous: Shard | None = None
+    # Its finished record of each stage so far.
+    records: list[Record] = field(default_factory=list)
+    # Lines in its piece, once they are known.
+    lines: int | None = None
+    built: bool = False
+
+    @property
+    def file(self) -> str:
+        return self.piece.file.name if self.piece else LEFTOVERS
+
+    @property
+    def label(self) -> str:
+        piece = self.piece
+        return f"{self.file} ({piece.index + 1} of {piece.count})" if piece and piece.count > 1 else self.file
+
+    def earlier(self) -> list[Shard]:
+        """The shards of the same file that come before it."""
+        shards, shard = [], self.previous
+        while shard:
+            shards.append(shard)
+            shard = shard.previous
+        return shards
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """One shard's work in one stage."""
+
+    shard: Shard
+    key: str
+    feed: SourceFeed | PartsFeed
+    record: Record | None = None

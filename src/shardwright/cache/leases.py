@@ -1,0 +1,103 @@
+"""Keep `gc` and runs out of each other's way without file locks.
+
+Each side writes its lease and only then looks for the other's, so at least one of them sees the
+other. A lease ends with its process where that can be seen, and else when it is not renewed.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+import msgspec
+
+from shardwright.cache import layout
+from shardwright.cache.store import Store
+
+Purpose = Literal["run", "gc"]
+
+_RENEW_SECONDS = 30
+EXPIRY_SECONDS = 120
+
+
+class _Holder(msgspec.Struct):
+    purpose: str
+    machine: str
+    pid: int
+
+
+def _machine() -> str:
+    try:
+        # Containers may share a host name and not their process ids.
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()
+
+
+class Lease:
+    def __init__(self, store: Store, purpose: Purpose) -> None:
+        self._store = store
+        self._content = msgspec.json.encode(_Holder(purpose, _machine(), os.getpid()))
+        self.path = f"{layout.LEASES}/{uuid.uuid4().hex}"
+
+    def renew(self) -> None:
+        self._store.replace(self.path, self._content)
+
+    def others(self, purpose: Purpose) -> int:
+        """How many other live leases there are for `purpose`."""
+        return sum(holder.purpose == purpose for holder in self._survey()[0])
+
+    def expired(self) -> list[str]:
+        return self._survey()[1]
+
+    def _survey(self) -> tuple[list[_Holder], list[str]]:
+        leases = self._store.list(layout.LEASES)
+        # Our own lease tells the time by the store's clock, which need not agree with ours.
+        own = leases.pop(self.path, None)
+        now = own.modified if own else time.time()
+        live, expired = [], []
+        for path, entry in leases.items():
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                holder = msgspec.json.decode(self._store.read(path), type=_Holder)
+                if holder.machine == _machine():
+                    is_live = _is_running(holder.pid, entry.modified)
+                else:
+                    is_live = not now - entry.modified > EXPIRY_SECONDS
+                live.append(holder) if is_live else expired.append(path)
+        return live, expired
+
+
+def _is_running(pid: int, renewed: float) -> bool:
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # A process younger than the lease has only inherited its id.
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < renewed + EXPIRY_SECONDS
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
+@contextmanager
+def hold_lease(store: Store, purpose: Purpose) -> Iterator[Lease]:
+    lease, released = Lease(store, purpose), threading.Event()
+
+    def keep_renewing() -> None:
+        while not released.wait(_RENEW_SECONDS):
+            with suppress(Exception):  # The work itself reports a store that has failed.
+                lease.renew()
+
+    lease.renew()
+    threading.Thread(target=keep_renewing, name="shardwright-lease", daemon=True).start()
+    try:
+        yield lease
+    finally:
+        released.set()
+        with suppress(Exception):
+            store.delete([lease.path])

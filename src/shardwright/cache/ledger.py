@@ -1,0 +1,40 @@
+"""What a version was built from, and the work files that spare the next run from building it again."""
+
+from __future__ import annotations
+
+import msgspec
+
+from shardwright.cache import layout
+from shardwright.cache.blobs import blob_path
+from shardwright.cache.manifest import Manifest
+from shardwright.cache.store import Store
+
+
+class Ledger(msgspec.Struct):
+    # Records, blobs and the parts of earlier stages.
+    work: list[str]
+    shards: int
+    # Digests, by the words with which `plan` names a change: of each setting and of each file.
+    settings: dict[str, str]
+    sources: dict[str, str]
+    # The user's modules that no import statement leads to: a digest by path.
+    imports: dict[str, str]
+
+
+def read_ledger(store: Store, manifest: Manifest) -> Ledger | None:
+    """None if it is missing or damaged, which costs a reader nothing."""
+    try:
+        data = store.read(manifest.ledger) if manifest.ledger else b""
+    except FileNotFoundError:
+        return None
+    return msgspec.json.decode(data, type=Ledger) if blob_path(data) == manifest.ledger else None
+
+
+def damage_marker(path: str) -> str:
+    return f"{layout.DAMAGED}/{path.rpartition('/')[2]}"
+
+
+def marked_damaged(store: Store) -> set[str]:
+    """The parts and blobs that `verify` found wrong and no run has written since."""
+    names = (marker.rpartition("/")[2] for marker in store.list(layout.DAMAGED))
+    return {f"{layout.DATA if name.endswith('.arrow') else layout.BLOBS}/{name}" for name in names}

@@ -1,0 +1,62 @@
+import os
+import uuid
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import services
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", DO_NOT_TRACK="1", HF_HUB_DISABLE_TELEMETRY="1")
+for name in [name for name in os.environ if name.startswith("PREFECT_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def homes(tmp_path_factory):
+    """No test touches the developer's own Prefect database or caches."""
+    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
+    os.environ["SHARDWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("caches"))
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    """The server in SHARDWRIGHT_TEST_S3, or else moto's."""
+    if endpoint := os.environ.get("SHARDWRIGHT_TEST_S3"):
+        yield endpoint
+    else:
+        with services.moto_server() as endpoint:
+            yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint):
+    """A fresh bucket: its `url`, the `options` that reach it, and a filesystem `fs`."""
+    import s3fs
+
+    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": s3_endpoint}
+    fs = s3fs.S3FileSystem(use_listings_cache=False, **options)
+    fs.mkdir(bucket := f"test-{uuid.uuid4().hex[:12]}")
+    yield SimpleNamespace(url=f"s3://{bucket}", options=options, fs=fs)
+    fs.rm(bucket, recursive=True)
+
+
+@pytest.fixture(scope="session")
+def prefect_api(homes):
+    from shardwright.flows.server import LocalServer
+
+    with LocalServer() as server:
+        server.wait_until_ready()
+        yield server.api_url
+
+
+@pytest.fixture
+def orchestra(prefect_api, monkeypatch):
+    """Runs in this test, and in the processes that it starts, go to the one shared Prefect server."""
+    monkeypatch.setenv("PREFECT_API_URL", prefect_api)
+    return prefect_api
