@@ -1,0 +1,185 @@
+"""A lazy, ordered view of the rows of one or more caches."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.reading.arguments import ArgumentError, column_names, whole_number
+from shardwright.reading.formats import formatter
+from shardwright.reading.order.base import Ints, Order
+from shardwright.reading.order.joining import repeat
+from shardwright.reading.order.shuffle import shuffle
+from shardwright.reading.order.slicing import Listed, Pinned, Slice
+from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.mapped import MappedRows
+from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.stream import read_batches, read_rows, rows_per_batch
+
+_BUFFER_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 20
+_INDEXING_BYTES = 128 << 20
+_SCHEMA_ROWS = 100
+
+
+class Dataset:
+    """Made by `open_dataset`. Never changes: each transform gives a new dataset, and reads nothing.
+
+    The order depends only on the cache's version, the calls' arguments and the epoch. Indexing and
+    iterating give epoch 0; a `Loader` and `to_torch` give the others.
+    """
+
+    def __init__(self, order: Order, rows: Rows) -> None:
+        self._order = order
+        self._rows = rows
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Dataset, (self._order, self._rows)
+
+    def __repr__(self) -> str:
+        rows = "endless" if self._order.length is None else f"{self._order.length:,} rows"
+        columns = "mapped" if self._rows.schema is None else f"columns {self._rows.schema.names}"
+        return f"<shardwright.Dataset {self.path or 'of several caches'}: {rows}, {columns}>"
+
+    def __len__(self) -> int:
+        if self._order.length is None:
+            raise TypeError("this dataset has no length, since repeat(None) makes it endless. Use take(n).")
+        return self._order.length
+
+    def __bool__(self) -> bool:
+        return self._order.length != 0
+
+    @property
+    def path(self) -> str | None:
+        """Where the cache is. None for a mixture of different caches."""
+        return self._rows.path
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns and their types. After `map`, those of the first 100 rows."""
+        if self._rows.schema is not None:
+            return self._rows.schema
+        return self._fetch(np.arange(min(self._order.end, _SCHEMA_ROWS))).to_table().schema
+
+    def __getitem__(self, key: int | slice | Iterable[int]) -> dict[str, Any]:
+        """A row as a dict; for a slice or a list of positions, a dict of lists."""
+        if isinstance(key, slice):
+            if key.stop is None or min(key.start or 0, key.stop, key.step or 0) < 0:
+                len(self)  # These need an end.
+            return self._fetch(np.arange(*key.indices(self._order.end))).to_columns()
+        if isinstance(key, str):
+            raise TypeError(f"a dataset is indexed by position. For a column: select_columns([{key!r}])[:].")
+        if isinstance(key, Iterable) and getattr(key, "ndim", 1):
+            return self._fetch(self._positions(key)).to_columns()
+        return self._fetch(self._positions([operator.index(key)])).to_rows()[0]  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return read_rows(self._order, self._rows, range(self._order.end))
+
+    def batches(self, batch_size: int | None = None, format: str = "python") -> Iterator[Any]:
+        """Batches of `batch_size` rows (by default about a megabyte); the last may be shorter.
+
+        `format` is python, arrow, numpy, torch, pandas or polars.
+        """
+        size = rows_per_batch(self._rows) if batch_size is None else whole_number("batch_size", batch_size, 1)
+        convert = formatter(format, self._rows.tokens)
+        return (
+            convert(batch) for batch in read_batches(self._order, self._rows, range(self._order.end), size)
+        )
+
+    def shuffle(self, seed: int = 0, buffer_size: int | None = None) -> Dataset:
+        """Another order in each epoch. `buffer_size` rows are at hand at once; by default 1 GiB of them."""
+        row_bytes = self._rows.row_bytes
+        if buffer_size is None:
+            buffer_size = max(1, _BUFFER_BYTES // row_bytes)
+        buffer = min(whole_number("buffer_size", buffer_size, 1), self._order.end)
+        return Dataset(shuffle(self._order, whole_number("seed", seed, None), buffer, row_bytes), self._rows)
+
+    def skip(self, n: int) -> Dataset:
+        """All but the first `n` rows: the same ones in every epoch."""
+        start = min(whole_number("n", n), self._order.end)
+        return self._slice(start, None if self._order.length is None else self._order.length - start)
+
+    def take(self, n: int) -> Dataset:
+        """The first `n` rows: the same ones in every epoch."""
+        return self._slice(0, min(whole_number("n", n), self._order.end))
+
+    def shard(self, num_shards: int, index: int) -> Dataset:
+        """One of `num_shards` consecutive, even pieces. Of an endless dataset, every `num_shards`-th row."""
+        count, index = whole_number("num_shards", num_shards, 1), whole_number("index", index)
+        if index >= count:
+            raise ArgumentError(f"index must be below num_shards, which is {count}, not {index}.")
+        if self._order.length is None:
+            return self._slice(index, None, count)
+        size, longer = divmod(self._order.length, count)
+        return self._slice(index * size + min(index, longer), size + (index < longer))
+
+    def select(self, indices: Iterable[int]) -> Dataset:
+        """The rows at these positions, in this order: the same ones in every epoch."""
+        if isinstance(indices, range) and indices.step == 1 and 0 <= indices.start < indices.stop:
+            self._positions([indices.stop - 1])
+            return self._slice(indices.start, len(indices))
+        ids = self._order.ids(self._positions(indices), 0)
+        return Dataset(Listed(ids, max(1, _BLOCK_BYTES // self._rows.row_bytes)), self._rows)
+
+    def repeat(self, times: int | None = None) -> Dataset:
+        """`times` passes, or no end of them. A shuffle before this gives each pass another order."""
+        if times is not None and (times := whole_number("times", times)) == 0:
+            return self.take(0)
+        return Dataset(repeat(self._order, times), self._rows)
+
+    def select_columns(self, names: str | Iterable[str]) -> Dataset:
+        return Dataset(self._order, self._rows.with_columns(column_names(names)))
+
+    def map(self, fn: Callable[[Any], Any], batched: bool = False) -> Dataset:
+        """Update each row with the dict that `fn` returns for it, whenever it is read.
+
+        With `batched`, `fn` gets and returns a dict of lists, with one value for each row.
+        """
+        if not callable(fn):
+            raise ArgumentError(f"map needs a function, not {fn!r}.")
+        return Dataset(self._order, MappedRows(self._rows, fn, batched))
+
+    def to_torch(self) -> Any:
+        """A torch `IterableDataset` of rows that splits itself by rank and worker, and has `set_epoch`."""
+        from shardwright.reading.torch_dataset import TorchDataset
+
+        return TorchDataset(self._order, self._rows)
+
+    def to_huggingface(self) -> Any:
+        """A copy of epoch 0 as a `datasets.Dataset`; if it is endless, a lazy `IterableDataset`."""
+        from shardwright.reading.huggingface import to_huggingface
+
+        return to_huggingface(self._order, self._rows)
+
+    def _slice(self, start: int, length: int | None, step: int = 1) -> Dataset:
+        return Dataset(Pinned(Slice(self._order, start, length, step)), self._rows)
+
+    def _positions(self, indices: Iterable[int]) -> Ints:
+        given = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
+        if not given.size:
+            return np.empty(0, np.int64)
+        huge = given.dtype == object and all(isinstance(index, int) for index in given.flat)
+        if given.ndim != 1 or not (given.dtype.kind in "iu" or huge):
+            raise ArgumentError(f"positions must be a flat list of whole numbers, not of {given.dtype}.")
+        lowest, highest = int(given.min()), int(given.max())
+        if highest >= self._order.end or (lowest < 0 and lowest < -len(self)):
+            wrong = highest if highest >= self._order.end else lowest
+            raise IndexError(f"there is no row {wrong} in a dataset of {self._order.end} rows")
+        positions = given.astype(np.int64)
+        return np.where(positions < 0, positions + self._order.end, positions)
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf(max(self._order.memory, _INDEXING_BYTES))
+
+    def _fetch(self, positions: Ints) -> Batch:
+        ids = self._order.ids(positions, 0)
+        self._rows.expect(ids, self._shelf)
+        return self._rows.fetch(ids, self._shelf)

@@ -1,0 +1,1 @@
+"""Which row stands at which position. Pure arithmetic: nothing here reads data."""

@@ -1,0 +1,1 @@
+"""What a row holds: stored columns, and what maps and mixtures make of them."""

@@ -1,0 +1,81 @@
+"""Some rows on their way to the caller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.columns.convert import Column, MixedValues, from_values, make_table, to_values
+from shardwright.columns.observe import UnstorableValue, observe_values
+from shardwright.columns.shape import Shape, column_type
+from shardwright.errors import ShardwrightError
+
+# What a map returns stays a list, since it may hold any object.
+Values = Column | list[Any]
+
+
+@dataclass(slots=True)
+class Batch:
+    columns: dict[str, Values]
+    rows: int
+    # The columns as they were before a map, whose types hold for as long as their values do.
+    stored: dict[str, Column] = field(default_factory=dict)
+
+    def values(self, name: str) -> list[Any]:
+        column = self.columns[name]
+        if isinstance(column, list):
+            return column
+        try:
+            values = to_values(column)
+            if len(values) != self.rows:
+                raise ValueError("a JSON text holds more or less than one value")
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise ShardwrightError(
+                f"column {name!r} has a value that Python cannot hold: {error}. Read it with "
+                'format="arrow", and check the cache with `shardwright verify`.'
+            ) from None
+        return values
+
+    def to_columns(self) -> dict[str, list[Any]]:
+        return {name: self.values(name) for name in self.columns}
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        columns = self.to_columns()
+        if not columns:
+            return [{} for _ in range(self.rows)]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def arrow(self, name: str) -> Column:
+        column = self.columns[name]
+        if not isinstance(column, list):
+            return column
+        if name in self.stored and _same(column, to_values(self.stored[name])):
+            return self.stored[name]
+        values = [value.tolist() if hasattr(value, "detach") else value for value in column]
+        try:
+            return _inferred(values)
+        except (UnstorableValue, MixedValues) as error:
+            raise ShardwrightError(
+                f'column {name!r}, as the map returned it, has no Arrow type: {error}. Use format="python".'
+            ) from None
+
+    def to_table(self) -> pa.Table:
+        columns = [self.arrow(name) for name in self.columns]
+        schema = pa.schema([(name, column.type) for name, column in zip(self.columns, columns, strict=True)])
+        return make_table(columns, schema, self.rows)
+
+
+def _same(values: list[Any], stored: list[Any]) -> bool:
+    try:
+        return list(map(type, values)) == list(map(type, stored)) and values == stored
+    except (ValueError, RuntimeError):  # An array within has no truth value.
+        return False
+
+
+def _inferred(values: list[Any]) -> Column:
+    shape = Shape()
+    observe_values(shape, values, lambda index: 0)
+    shape.collapse()
+    return from_values(values, column_type(shape))

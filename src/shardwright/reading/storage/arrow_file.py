@@ -1,0 +1,103 @@
+"""One Arrow IPC file or stream, with no manifest."""
+
+from __future__ import annotations
+
+import mmap
+import tempfile
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardwright.cache.store import Store
+from shardwright.errors import ShardwrightError
+from shardwright.reading.storage.blocks import Blocks, damage_reported
+from shardwright.reading.storage.patience import patiently
+from shardwright.reading.storage.remote import REQUEST_BYTES
+
+_MAGIC = b"ARROW1"
+_EXTENSION_KEY = b"ARROW:extension:name"
+_INERT_KEY = b"ARROW:extension:NAME"
+
+
+class ArrowFileBlocks(Blocks):
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path = store, path
+        with damage_reported(self.name(0)):
+            _, schema, count, read = self._file
+            counts = [(batch.num_rows, batch.get_total_buffer_size()) for batch in map(read, range(count))]
+        rows, sizes = np.array(counts, np.int64).reshape(-1, 2).T
+        if (rows < 0).any() or len(set(schema.names)) < len(schema):
+            raise ShardwrightError(f"{self.name(0)} is damaged, or has two columns of one name.")
+        self._numbers = np.flatnonzero(rows)
+        self._json = [i for i, field in enumerate(schema) if _is_json(field)]
+        fields = [
+            pa.field(field.name, pa.json_() if i in self._json else field.type, field.nullable)
+            for i, field in enumerate(schema)
+        ]
+        super().__init__(pa.schema(fields), rows[self._numbers], sizes[self._numbers])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_file"}
+
+    def identity(self) -> str:
+        return self._checksum
+
+    @cached_property
+    def _checksum(self) -> str:
+        return xxhash.xxh3_128_hexdigest(self._file[0])
+
+    def name(self, index: int) -> str:
+        return f"{self._store.location}/{self._path}"
+
+    def _decode(self, index: int, mapped: bool) -> pa.RecordBatch:
+        batch = self._file[3](int(self._numbers[index]))
+        for column in self._json:
+            batch = batch.set_column(column, self.schema[column], pa.json_().wrap_array(batch[column]))
+        return batch
+
+    @cached_property
+    def _file(self) -> tuple[mmap.mmap, pa.Schema, int, Callable[[int], pa.RecordBatch]]:
+        """The bytes, the schema, the number of record batches, and a function that reads one."""
+        local = self._store.local_path(self._path)
+        with open(local, "rb") if local else self._download() as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        _defuse_extensions(data)
+        if data[: len(_MAGIC)] == _MAGIC:
+            reader = pa.ipc.open_file(pa.py_buffer(data))
+            return data, reader.schema, reader.num_record_batches, reader.get_batch
+        stream = pa.ipc.open_stream(pa.py_buffer(data))
+        batches = list(stream)
+        return data, stream.schema, len(batches), batches.__getitem__
+
+    def _download(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        size = patiently(partial(self._store.size, self._path), self.name(0))
+        while (start := file.tell()) < size:
+            read = partial(self._store.read, self._path, start, min(size, start + REQUEST_BYTES))
+            if not file.write(patiently(read, self.name(0))):
+                raise EOFError("it is cut short")
+        file.flush()
+        return file
+
+
+def _defuse_extensions(data: mmap.mmap) -> None:
+    """Hide the schema's extension types, in our copy of the pages, so that they read as their storage.
+
+    Arrow hands a type's metadata to whichever class is registered under its name, and some unpickle it.
+    """
+    if data[: len(_MAGIC)] == _MAGIC:
+        stop = len(data) - len(_MAGIC) - 4
+        start = max(0, stop - int.from_bytes(data[stop : stop + 4], "little"))
+    else:
+        start = 4 if data[:4] == b"\xff\xff\xff\xff" else 0
+        stop = start + 4 + int.from_bytes(data[start : start + 4], "little")
+    while (start := data.find(_EXTENSION_KEY, start, stop)) >= 0:
+        data[start : start + len(_INERT_KEY)] = _INERT_KEY
+
+
+def _is_json(field: pa.Field) -> bool:
+    return (field.metadata or {}).get(_INERT_KEY) == b"arrow.json" and pa.types.is_string(field.type)

@@ -1,0 +1,107 @@
+"""A cache behind fsspec: blocks are fetched by range, ahead of their use, once for each node."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.cache.layout import digest
+from shardwright.cache.manifest import Part
+from shardwright.cache.store import Store
+from shardwright.errors import ShardwrightError
+from shardwright.reading.storage.blocks import REPAIR, Blocks, PartBlocks, ReadAhead
+from shardwright.reading.storage.node_cache import NodeCache
+from shardwright.reading.storage.patience import attempt_seconds, in_background, patiently
+
+# A block with a huge row comes in pieces, so that the time limit means the same for every request.
+REQUEST_BYTES = 8 << 20
+_AHEAD_BLOCKS = 16
+_AHEAD_BYTES = 64 << 20
+
+
+class RemoteBlocks(PartBlocks):
+    def __init__(self, store: Store, identity: str, schema: pa.Schema, parts: list[Part]) -> None:
+        super().__init__(store.location, identity, schema, parts)
+        self._store = store
+        # Some web servers answer a request for a range with the whole file.
+        self._has_ranges = not store.location.startswith(("http://", "https://"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_node"}
+
+    @cached_property
+    def _node(self) -> NodeCache:
+        return NodeCache()
+
+    def read_ahead(self) -> ReadAhead:
+        return _Prefetcher(self)
+
+    def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
+        try:
+            return super().load(index, columns, mapped)
+        except ShardwrightError:
+            self._node.drop(self._key(index))  # Or the damage would outlast the cache's repair.
+            raise
+
+    def _key(self, index: int) -> str:
+        return digest(self._location, *self._place(index))
+
+    def _bytes(self, index: int, mapped: bool) -> bytes | pa.Buffer:
+        key, size = self._key(index), int(self.sizes[index])
+        if (found := self._node.get(key, size)) is not None:
+            return found
+        with self._node.turn(key if self._has_ranges else digest(self.name(index)), attempt_seconds()):
+            if (found := self._node.get(key, size)) is not None:
+                return found
+            data = self._fetch(index)
+            self._node.put(key, data)
+        # The mapped copy is the one that the node's processes share.
+        return data if (found := self._node.get(key, size)) is None else found
+
+    def _fetch(self, index: int) -> bytes:
+        path, file_size, start, size = self._place(index)
+        pieces = []
+        for low in range(start, start + size, REQUEST_BYTES):
+            high = min(low + REQUEST_BYTES, start + size)
+            pieces.append(patiently(partial(self._store.read, path, low, high), self.name(index)))
+            if len(pieces[-1]) == file_size:
+                self._keep_whole(index, memoryview(pieces[-1]))
+                return pieces[-1][start : start + size]
+            if len(pieces[-1]) != high - low:
+                raise ShardwrightError(f"{self.name(index)} is cut short. {REPAIR}")
+            self._has_ranges = True
+        return b"".join(pieces)
+
+    def _keep_whole(self, index: int, file: memoryview) -> None:
+        for other in np.flatnonzero(self._file_of == self._file_of[index]).tolist():
+            _, _, start, size = self._place(other)
+            self._node.put(self._key(other), file[start : start + size])
+
+
+class _Prefetcher(ReadAhead):
+    def __init__(self, blocks: Blocks) -> None:
+        super().__init__(blocks)
+        self._expected: OrderedDict[int, None] = OrderedDict()
+        self._started: dict[int, Future[pa.RecordBatch]] = {}
+
+    def expect(self, indices: list[int]) -> None:
+        self._expected.update((index, None) for index in indices if index not in self._started)
+
+    def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
+        self._expected.pop(index, None)
+        future = self._started.pop(index, None)
+        while (
+            self._expected
+            and len(self._started) < _AHEAD_BLOCKS
+            and self._blocks.sizes[list(self._started)].sum() < _AHEAD_BYTES
+        ):
+            ahead, _ = self._expected.popitem(last=False)
+            self._started[ahead] = in_background(partial(self._blocks.load, ahead, columns, mapped))
+        # Every wait within a load has its own limit.
+        return future.result() if future else self._blocks.load(index, columns, mapped)

@@ -1,0 +1,53 @@
+"""Read batches in order: work out thousands of positions at a time, and look one stretch ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shardwright.reading.order.base import Ints, Order
+from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.shelf import Shelf
+
+_STRETCH_ROWS = 8192
+_ROW_BATCH_BYTES = 1 << 20
+_ROW_BATCH_ROWS = 1024
+
+
+def read_batches(
+    order: Order, rows: Rows, positions: range, size: int, epoch: int = 0, every: range | None = None
+) -> Iterator[Batch]:
+    """The rows at `positions`, `size` to a batch. `every` picks some of those batches by number."""
+    size = max(1, min(size, len(positions)))
+    numbers = range(-(-len(positions) // size)) if every is None else every
+    count = max(1, _STRETCH_ROWS // size)
+    shelf = Shelf(order.memory)
+
+    def stretch(first: int) -> Ints:
+        some = numbers[first : first + count]
+        places = (np.arange(some.start, some.stop, some.step)[:, None] * size + np.arange(size)).ravel()
+        ids = order.ids(positions.start + places[places < len(positions)] * positions.step, epoch)
+        rows.expect(ids, shelf)
+        return ids
+
+    try:
+        coming = stretch(0)
+        for first in range(0, len(numbers), count):
+            ids, coming = coming, stretch(first + count)
+            for start in range(0, len(ids), size):
+                yield rows.fetch(ids[start : start + size], shelf)
+    finally:
+        shelf.clear()
+
+
+def rows_per_batch(rows: Rows) -> int:
+    """For a caller who wants single rows."""
+    return max(1, min(_ROW_BATCH_ROWS, _ROW_BATCH_BYTES // rows.row_bytes))
+
+
+def read_rows(order: Order, rows: Rows, positions: range, epoch: int = 0) -> Iterator[dict[str, Any]]:
+    for batch in read_batches(order, rows, positions, rows_per_batch(rows), epoch):
+        yield from batch.to_rows()

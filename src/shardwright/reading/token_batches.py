@@ -1,0 +1,119 @@
+"""Token rows as the int64 arrays that a causal language model trains on."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.errors import ShardwrightError
+from shardwright.reading.arrays import flat_lists, is_integer_lists
+from shardwright.reading.order.base import Ints
+from shardwright.reading.rows.base import Tokens
+from shardwright.reading.rows.batch import Batch
+
+# The label that torch's cross entropy ignores.
+IGNORED = -100
+# Columns of the caller's own with a value for each token, and what pads them.
+_OWN_COLUMNS = {"labels": IGNORED, "attention_mask": 0, "position_ids": 0, "token_type_ids": 0}
+
+_Lists = tuple[NDArray[Any], list[int]]
+
+
+def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[str]]:
+    """The model's inputs, and the names of the columns that are no part of them."""
+    if (found := _lists(batch, "input_ids")) is None:
+        return {}, list(batch.columns)
+    ids, lengths = found
+    width = max([tokens.pack_length, *lengths])
+    arrays = {"input_ids": _padded(ids, lengths, width, tokens.pad_id or 0)}
+    documents, masks = _lists(batch, "seq_lengths"), _lists(batch, "assistant_masks")
+    if documents is not None:
+        arrays["position_ids"], starts = _positions(documents, lengths, width)
+        arrays["labels"] = _labels(arrays["input_ids"], lengths, masks, starts)
+    elif tokens.pack_length and masks is None:
+        # Packed rows without their borders: the caller asked for the ids alone.
+        if min(lengths, default=width) < width:
+            arrays["attention_mask"] = _attention_mask(lengths, width)
+    else:
+        arrays["attention_mask"] = _attention_mask(lengths, width)
+        starts = [row * width for row, length in enumerate(lengths) if length]
+        arrays["labels"] = _labels(arrays["input_ids"], lengths, masks, starts)
+    used = {"input_ids", documents and "seq_lengths", masks and "assistant_masks"}
+    for name, fill in _OWN_COLUMNS.items():
+        if own := _lists(batch, name):
+            size = width if own[1] == lengths else max(own[1])
+            arrays[name] = _padded(*own, size, fill)
+            used.add(name)
+    return arrays, [name for name in batch.columns if name not in used]
+
+
+def _lists(batch: Batch, name: str) -> _Lists | None:
+    if name not in batch.columns or not is_integer_lists((column := batch.arrow(name)).type):
+        return None
+    try:
+        return flat_lists(column)
+    except ValueError as error:
+        raise ShardwrightError(f"column {name!r} cannot become a tensor: {error}.") from None
+
+
+def _padded(values: NDArray[Any], lengths: list[int], width: int, fill: int) -> Ints:
+    if len(values) == len(lengths) * width:
+        return values.astype(np.int64).reshape(len(lengths), width)
+    padded = np.full((len(lengths), width), fill, np.int64)
+    for row, (length, end) in enumerate(zip(lengths, accumulate(lengths), strict=True)):
+        padded[row, :length] = values[end - length : end]
+    return padded
+
+
+def _attention_mask(lengths: list[int], width: int) -> Ints:
+    return (np.arange(width) < np.array(lengths, np.int64)[:, None]).astype(np.int64)
+
+
+@lru_cache(maxsize=4)
+def _counting(width: int) -> memoryview:
+    return np.arange(width, dtype=np.int64).data
+
+
+def _positions(documents: _Lists, lengths: list[int], width: int) -> tuple[Ints, list[int]]:
+    """Each token's place in its document, and where the documents start in the flattened batch.
+
+    Padding counts as one more document, so that no real token attends to it.
+    """
+    every, counts = documents[0].tolist(), documents[1]
+    sizes: list[int] = []
+    for length, count, end in zip(lengths, counts, accumulate(counts), strict=True):
+        # In a mixture, a row from an unpacked source has no `seq_lengths`.
+        own = every[end - count : end] or [length]
+        if sum(own) != length or min(own) < 0:
+            raise ShardwrightError(
+                f"a row has {length} input_ids, and its seq_lengths are {own}. A map that changes one "
+                "must change the other."
+            )
+        sizes += own
+        sizes.append(width - length)
+    sizes = [size for size in sizes if size]
+    counting = _counting(width)
+    positions = np.frombuffer(bytearray().join([counting[:size] for size in sizes]), np.int64)
+    return positions.reshape(len(lengths), width), list(accumulate(sizes, initial=0))[:-1]
+
+
+def _labels(ids: Ints, lengths: list[int], masks: _Lists | None, starts: list[int]) -> Ints:
+    labels = ids.copy()
+    if masks is not None:
+        if any(count not in (0, length) for count, length in zip(masks[1], lengths, strict=True)):
+            raise ShardwrightError(
+                "a row's assistant_masks and input_ids differ in length. A map that changes one must "
+                "change the other."
+            )
+        # In a mixture, a row of plain text has no mask, and all of it is learnt.
+        np.putmask(labels, _padded(*masks, ids.shape[1], 1) == 0, IGNORED)
+    for row, length in enumerate(lengths):
+        if length < ids.shape[1]:
+            labels[row, length:] = IGNORED
+    # Otherwise the end of one document would be trained to predict the start of the next.
+    labels.reshape(-1)[starts] = IGNORED
+    return labels
