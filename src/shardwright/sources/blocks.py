@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import Column
 
-Values = list[Any] | Column
+Values: TypeAlias = list[Any] | Column
 
 
 class SourceBlock(ColumnBlock):

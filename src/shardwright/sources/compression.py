@@ -51,7 +51,7 @@ class _Zstd:
         return b"".join(parts)
 
 
-def _codec(name: str) -> tuple[Callable[[], Any], type[Exception]]:
+def _codec(name: str) -> tuple[Callable[[], Any], Any]:
     """What makes the decompressor of one member, and what that raises for corrupt data."""
     if name == "gzip":
         from isal import igzip_lib

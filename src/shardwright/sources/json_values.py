@@ -69,7 +69,7 @@ def not_an_object(value: object, line: int, raw: str) -> BadRow:
 
 
 def _is_too_deep(value: object) -> bool:
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(limits.MAX_NESTING + 1):
         containers = [
             item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)

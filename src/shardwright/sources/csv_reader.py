@@ -1,0 +1,208 @@
+"""CSV and TSV files."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.errors import BadFile, BadRow
+from shardwright.job.units import counted
+from shardwright.sources import limits
+from shardwright.sources.blocks import distinct_names
+from shardwright.sources.content import Content
+from shardwright.sources.csv_cells import CellBlock
+from shardwright.sources.csv_fast import parse_fast
+from shardwright.sources.csv_layout import find_layout
+from shardwright.sources.csv_quoting import is_quoted
+from shardwright.sources.csv_records import QUOTE, Record, parse_records
+from shardwright.sources.encoding import as_raw, not_utf8
+from shardwright.sources.lines import Lines, Offsets, find_all, read_lines
+from shardwright.sources.progress import Reading
+
+_QUOTE_ADVICE = "If the file never quotes its cells, set source.options.quoted: false."
+
+
+def read_csv(content: Content, reading: Reading) -> Iterator[CellBlock]:
+    table = _Table(content, reading)
+    # Lines that start with a record whose quoted cell is still open.
+    waiting: list[bytes] = []
+    first, size, tried = reading.lines + 1, 0, 0
+    for lines in read_lines(content.chunks, reading, table.dialect.line_end):
+        waiting.append(lines.data)
+        size += len(lines.data)
+        # Waiting for twice as much keeps the work on a huge cell linear.
+        if size >= min(2 * tried, limits.MAX_ROW_BYTES):
+            rest = yield from table.read(
+                lines if len(waiting) == 1 else table.lines_of(b"".join(waiting), first), final=False
+            )
+            waiting, first = [rest.data] * bool(rest.data), rest.first
+            size = tried = len(rest.data)
+            if size > limits.MAX_ROW_BYTES:
+                raise limits.row_too_large(
+                    first, f"A quote on this line may never be closed. {_QUOTE_ADVICE}"
+                )
+    if waiting:
+        yield from table.read(table.lines_of(b"".join(waiting), first), final=True)
+
+
+class _Table:
+    def __init__(self, content: Content, reading: Reading) -> None:
+        self._reading = reading
+        self._layout = find_layout(content, reading)
+        self.dialect = self._layout.dialect
+        self._quoting_is_open = self.dialect.delimiter == b"\t" and reading.source.options.quoted is None
+        self._names: list[str] = []
+        self._header = b""
+        self._titles_left = self._layout.title_records
+
+    def lines_of(self, data: bytes, first: int) -> Lines:
+        return Lines(data, find_all(data, self.dialect.line_end), first)
+
+    def read(self, lines: Lines, *, final: bool) -> Generator[CellBlock, None, Lines]:
+        """Yields the complete records, and returns the lines that are left."""
+        if not self._names:
+            lines = self._read_top(lines, final)
+        if not self._names or not lines.data:
+            return lines
+        if self._quoting_is_open and QUOTE in lines.data:
+            self._settle_quoting(len(self._names))
+        if self._header and (
+            lines.data.startswith(self._header) or self.dialect.line_end + self._header in lines.data
+        ):
+            self._reading.note(
+                "the header comes again further down, as when files are joined, and was kept there as a row."
+            )
+        parsed = None if final else parse_fast(lines.data, lines.ends, self.dialect, self._names)
+        if parsed:
+            columns, starts, stops, consumed = (
+                parsed.table.columns,
+                parsed.starts,
+                parsed.stops,
+                parsed.consumed,
+            )
+        else:
+            records = list(parse_records(lines.data, self.dialect, final=final))
+            consumed = records[-1].stop if records else 0
+            records = self._sound(records, lines)
+            columns = [
+                pa.array(cells, pa.binary()).view(pa.string())
+                for cells in zip(*(record.cells for record in records), strict=True)
+            ]
+            starts, stops = (np.array([record[field] for record in records], np.int64) for field in (1, 2))
+        if len(starts):
+            yield self._block(columns, lines, starts, stops)
+        return _after(lines, consumed)
+
+    def _settle_quoting(self, width: int) -> None:
+        self.dialect = self.dialect._replace(quoted=is_quoted(self._reading, width))
+        self._quoting_is_open = False
+
+    def _read_top(self, lines: Lines, final: bool) -> Lines:
+        """Passes over the title, and takes the names from the header or the first row's width."""
+        records = list(islice(parse_records(lines.data, self.dialect, final=final), self._titles_left + 1))
+        if len(records) <= self._titles_left:
+            self._titles_left -= len(records)
+            return _after(lines, records[-1].stop if records else 0)
+        top = records[-1]
+        raw, line = lines.data[top.start : top.stop], _line_at(lines, top.start)
+        if (
+            self._quoting_is_open
+            and self._layout.has_header
+            and self.dialect.quoted
+            and raw.startswith(QUOTE)
+            and not top.has_stray_quote
+        ):
+            self._quoting_is_open = False
+        if not top.cells:
+            raise BadFile(
+                "a quote opens in the first row and is never closed", line, as_raw(raw), _QUOTE_ADVICE
+            )
+        if len(top.cells) > limits.MAX_COLUMNS:
+            raise limits.too_many_columns(line)
+        self._names = self._reading.source.options.names or self._name_columns(top, line, raw)
+        if not self._layout.has_header:
+            return _after(lines, top.start)
+        if len(top.cells) != len(self._names):
+            raise BadFile(
+                f"the header has {counted(len(top.cells), 'cell')}, "
+                f"and source.options.names has {len(self._names)}",
+                line,
+                as_raw(raw),
+            )
+        self._header = raw if len(self._names) > 1 else b""
+        return _after(lines, top.stop)
+
+    def _name_columns(self, top: Record, line: int, raw: bytes) -> list[str]:
+        try:
+            if self._layout.has_header:
+                raw.decode()
+        except UnicodeDecodeError as error:
+            fault = not_utf8(error, line)
+            raise BadFile(fault.cause, fault.line, fault.raw, fault.advice) from None
+        cells = top.cells if self._layout.has_header else [None] * len(top.cells)
+        return distinct_names(
+            [cell.decode() if cell else f"column_{number}" for number, cell in enumerate(cells, 1)]
+        )
+
+    def _sound(self, records: list[Record], lines: Lines) -> list[Record]:
+        """The records that are rows; the others are bad rows, or lines of spaces."""
+        sound = []
+        for record in records:
+            raw = lines.data[record.start : record.stop]
+            try:
+                raw.decode()
+            except UnicodeDecodeError as error:
+                self._reading.bad_row(not_utf8(error, _line_at(lines, record.start)))
+                continue
+            if len(record.cells) == len(self._names):
+                sound.append(record)
+                if record.has_stray_quote:
+                    self._reading.note(
+                        "cells that go on after their closing quote were kept as they stand, quotes and all."
+                    )
+            elif raw.strip(b" \r\n"):
+                self._reading.bad_row(self._misshapen(record, _line_at(lines, record.start), raw))
+        return sound
+
+    def _misshapen(self, record: Record, line: int, raw: bytes) -> BadRow:
+        if not record.cells:
+            return BadRow("a quote opens and is never closed", line, as_raw(raw), _QUOTE_ADVICE)
+        cause = (
+            f"the row has {counted(len(record.cells), 'cell')} "
+            f"and the file has {counted(len(self._names), 'column')}, "
+            f"with {self.dialect.delimiter.decode()!r} as the delimiter"
+        )
+        advice = "If the file is laid out otherwise, set delimiter, skip_rows or quoted under source.options."
+        return BadRow(cause, line, as_raw(raw), advice)
+
+    def _block(self, columns: list[pa.Array], lines: Lines, starts: Offsets, stops: Offsets) -> CellBlock:
+        source = self._reading.source
+        if (
+            all(column.null_count for column in columns)
+            and np.logical_and.reduce(
+                [column.is_null().to_numpy(zero_copy_only=False) for column in columns]
+            ).any()
+        ):
+            self._reading.note("rows that hold only delimiters were kept, as rows of nulls.")
+        return CellBlock(
+            {
+                name: column
+                for name, column in zip(self._names, columns, strict=True)
+                if not source.columns or name in source.columns
+            },
+            lines.ends.searchsorted(starts) + lines.first,
+            lambda index: as_raw(lines.data[starts[index] : stops[index]]),
+            source.options.decimal or ".",
+        )
+
+
+def _line_at(lines: Lines, offset: int) -> int:
+    return lines.first + int(lines.ends.searchsorted(offset))
+
+
+def _after(lines: Lines, offset: int) -> Lines:
+    count = int(lines.ends.searchsorted(offset))
+    return Lines(lines.data[offset:], lines.ends[count:] - offset, lines.first + count)
