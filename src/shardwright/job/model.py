@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from shardwright.job.checks import SchemaSettings
 from shardwright.job.secrets import find_secrets, redact
-from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size
+from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size, short_for
 from shardwright.job.source import Source
 from shardwright.job.steps import StepSettings
 
@@ -84,31 +84,34 @@ class Schedule(Settings):
         return self
 
 
-def _short_for(key: str, accepted: Any) -> BeforeValidator:
-    """Lets a bare value stand for the mapping `{key: value}`."""
-
-    def spell_out(value: object) -> object:
-        if value is None or isinstance(value, dict | Settings):
-            return value
-        return {key: os.fspath(value) if isinstance(value, os.PathLike) else value}
-
-    return BeforeValidator(spell_out, json_schema_input_type=accepted)
-
-
 class Job(Settings):
     """A shardwright job."""
 
     name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "job"
     """By default, the stem of the job file."""
-    source: Annotated[Source, _short_for("paths", str | list[str] | Source)]
+    source: Annotated[Source, short_for("paths", str | list[str] | Source)]
     steps: list[StepSettings] = Field(default_factory=list)
-    checks: str | SchemaSettings | None = Field(default=None, alias="schema")
+    """What is done to the rows, in order."""
+    checks: Annotated[str, Field(min_length=1)] | SchemaSettings | None = Field(default=None, alias="schema")
     """pandera's YAML form, inline or as a path, or file.py:name for a schema or model."""
-    output: Annotated[Output, _short_for("path", str | Output)]
+    output: Annotated[Output, short_for("path", str | Output)]
     run: RunSettings = Field(default_factory=RunSettings)
-    schedule: Annotated[Schedule | None, _short_for("cron", str | Schedule | None)] = None
+    schedule: Annotated[Schedule | None, short_for("cron", str | Schedule | None)] = None
 
     _base: Path = PrivateAttr(default_factory=Path.cwd)
+    _step_places: list[str] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, job: object) -> object:
+        """`steps:` with all below it commented out."""
+        if not isinstance(job, dict):
+            return job
+        return {key: value for key, value in job.items() if value is not None or key not in ("steps", "run")}
+
+    def place_of_step(self, index: int) -> str:
+        """Where a step was written, such as `job.yaml, line 7`. Those past the last are the schema's."""
+        return self._step_places[min(index, len(self.steps))] if self._step_places else self.name
 
     @property
     def base(self) -> Path:

@@ -1,6 +1,7 @@
 """The base of every part of a job."""
 
-from typing import Annotated
+import os
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -13,12 +14,25 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
 
+def short_for(key: str, accepted: Any) -> BeforeValidator:
+    """Lets a bare value stand for the mapping `{key: value}`."""
+
+    def spell_out(value: object) -> object:
+        if value is None or isinstance(value, dict | Settings):
+            return value
+        return {key: os.fspath(value) if isinstance(value, os.PathLike) else value}
+
+    return BeforeValidator(spell_out, json_schema_input_type=accepted)
+
+
 def _refuse_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"{str(value).lower()} is not a number")
     return value
 
 
+Whole = Annotated[int, BeforeValidator(_refuse_bool)]
+Similarity = Annotated[float, Field(gt=0, le=1), BeforeValidator(_refuse_bool)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_bool)]
 Positive = Annotated[int, Field(gt=0), BeforeValidator(_refuse_bool)]
 Duration = Annotated[float, BeforeValidator(parse_duration, json_schema_input_type=float | str)]

@@ -1,13 +1,18 @@
 """The settings of each step."""
 
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
-from shardwright.job.settings import Positive, Settings
+from shardwright.job.settings import Positive, Settings, Similarity, Whole
+from shardwright.job.source import SplitName
+from shardwright.job.units import parse_share_or_count
 
 BatchFormat = Literal["python", "arrow", "polars", "pandas", "numpy"]
+
+_FUNCTION_IN_FILE = re.compile(r"[\w./~-]+\.py:[\w.]+")
 
 
 def _function(value: object) -> object:
@@ -17,14 +22,21 @@ def _function(value: object) -> object:
             return value
     elif callable(value):
         return value
-    raise ValueError(f"{value!r} does not name a function: write file.py:name or package.module:name")
+    found = repr(value) if isinstance(value, str) else "this"
+    raise ValueError(f"{found} does not name a function: write file.py:name or package.module:name")
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _percent(value: object) -> object:
+    return parse_share_or_count(value) if isinstance(value, str) and value.endswith("%") else value
 
 
 Function = Annotated[str | Callable[..., Any], PlainValidator(_function, json_schema_input_type=str)]
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[_Fraction, BeforeValidator(_percent, json_schema_input_type=_Fraction | str)]
 Names = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 
 
@@ -63,19 +75,25 @@ class DedupSettings(Settings):
 
     column: str = "text"
     method: Literal["exact", "near"] = "exact"
-    threshold: Annotated[float, Field(gt=0, le=1)] = 0.8
+    threshold: Similarity = 0.8
     """For near: the Jaccard similarity of word 5-grams from which a text is a copy."""
+
+    @model_validator(mode="after")
+    def _threshold_needs_near(self) -> Self:
+        if "threshold" in self.model_fields_set and "method" not in self.model_fields_set:
+            raise ValueError("threshold needs method: near")
+        return self
 
 
 class SplitSettings(Settings):
     """Move shares of `train` to other splits. Every other key names a split and its share."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field(init=False)
+    __pydantic_extra__: dict[SplitName, Share] = Field(init=False)
 
     by: Names | None = None
     """The column whose hash decides; by default the whole row."""
-    seed: int = 0
+    seed: Whole = 0
 
     @property
     def shares(self) -> dict[str, float]:
@@ -133,7 +151,7 @@ class StepSettings(Settings):
     """New or replaced columns, from SQL expressions."""
     select_columns: Annotated[Names, Field(min_length=1)] | None = None
     remove_columns: Names | None = None
-    rename_columns: dict[str, str] | None = None
+    rename_columns: dict[str, Annotated[str, Field(min_length=1)]] | None = None
     map: MapSettings | None = None
     dedup: DedupSettings | None = None
     split: SplitSettings | None = None
@@ -154,9 +172,12 @@ class StepSettings(Settings):
         if not isinstance(step, dict):
             return step
         step = {kind: {} if value is None else value for kind, value in step.items()}
+        if isinstance(step.get("filter"), dict) and not step["filter"]:
+            raise ValueError("filter needs a condition, such as score > 0.5, or {fn: file.py:name}")
         if "map" in step and not isinstance(step["map"], dict):
             step["map"] = {"fn": step["map"]}
-        if callable(step.get("filter")):
+        condition = step.get("filter")
+        if callable(condition) or (isinstance(condition, str) and _FUNCTION_IN_FILE.fullmatch(condition)):
             step["filter"] = {"fn": step["filter"]}
         return step
 

@@ -1,0 +1,53 @@
+import pytest
+
+from shardwright.errors import JobError
+from shardwright.job.loading import load_job
+
+SECRET = "hunter2+hunter2"
+JOB = {"source": "a", "output": "b"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"source": {"paths": "a", "storage_options": {"secret": SECRET}}},
+        {"output": {"path": "b", "storage_options": {"client_kwargs": {"aws_session_token": SECRET}}}},
+        {"source": {"paths": "a", "storage_options": {"headers": {"X-Own": f"Bearer {SECRET}"}}}},
+        {"source": ["a", f"ftp://me:{SECRET}@127.0.0.1/a"]},
+        {"source": f"https://127.0.0.1/a?X-Amz-Signature={SECRET}"},
+        {"steps": [{"map": {"fn": "a.py:b", "fn_kwargs": {"client": {"apiKey": SECRET}}}}]},
+    ],
+)
+def test_secret_is_blanked_wherever_it_was_given(keys):
+    assert load_job(JOB | keys).redact(f"denied {SECRET}, hunter2%2Bhunter2") == "denied ***, ***"
+
+
+def test_environment_secrets_are_blanked_and_ordinary_values_are_not(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", SECRET)
+    monkeypatch.setenv("TOKENIZERS_HOME", "tokenizers")
+    arguments = {"text_key": "content", "eos_token": "<eos>", "max_tokens": 1024}
+    job = load_job(JOB | {"steps": [{"map": {"fn": "a.py:b", "fn_kwargs": arguments}}]})
+    assert job.redact(f"{SECRET} tokenizers content <eos> 1024") == "*** tokenizers content <eos> 1024"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source: {paths: a, storage_option: {secret: SECRET}}",
+        "source: {paths: a, storage_options: SECRET}",
+        "source: {paths: a, storage_options: {secret:SECRET}}",
+        "source: {paths: a, storage_options: {secret: *SECRET}}",
+        "source: {paths: a, storage_options: {secret: !SECRET }}",
+        "source: {paths: a, storage_options: {secret: 'SECRET}}",
+        "source: {paths: a, secret: SECRET}",
+        "source: a\nrun: {workers: '${MY_PASSWORD}'}",
+        "source: a\nrun: {timeout: '${MY_PASSWORD}'}",
+        "source: a\nrun: ftp://a-rather-long-name-that-fills-the-excerpt:SECRET@127.0.0.1",
+    ],
+)
+def test_refusal_never_echoes_a_secret(tmp_path, monkeypatch, text):
+    monkeypatch.setenv("MY_PASSWORD", "hunter3hunter3")
+    (tmp_path / "job.yaml").write_text("output: b\n" + text.replace("SECRET", "hunter2hunter2"))
+    with pytest.raises(JobError) as caught:
+        load_job(tmp_path / "job.yaml")
+    assert "hunter" not in str(caught.value)
