@@ -1,0 +1,104 @@
+"""From SQL text to an expression whose value depends on its row alone."""
+
+from __future__ import annotations
+
+import re
+
+import polars as pl
+
+from shardwright.errors import JobError
+from shardwright.steps.expressions.tree import (
+    POLARS_ERRORS,
+    Node,
+    function_of,
+    inputs_of,
+    kind_of,
+    reason,
+    to_expression,
+    to_tree,
+    walk,
+)
+
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?\*/)
+      | (?P<quoted>[eE]'(?:\\.|[^'\\]|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\$\$.*?\$\$)
+      | (?P<word>[^\W\d]\w*)
+      | (?P<number>(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][+-]?\d+)?)""",
+    re.VERBOSE | re.DOTALL,
+)
+# polars reads the clock while it parses, so these leave only a constant in the expression.
+_CLOCK = re.compile(r"\b(current_(date|time|timestamp)|localtime|localtimestamp)\b|\b(now|today)\s*\(")
+_RANDOM = re.compile(r"\b(rand|random|uuid|gen_random_uuid)\s*\(")
+_OTHER_ROWS = re.compile(r"\bselect\b|\)\s*over\b")
+
+
+def parse(sql: str) -> Node:
+    """Raises JobError for anything but one expression over one row."""
+    bare = _TOKEN.sub(lambda token: token[0] if token["word"] or token["number"] else " ", sql).lower()
+    if _CLOCK.search(bare):
+        raise JobError(f"{sql!r} reads the clock, so no two runs would agree. Write the date itself.")
+    if _RANDOM.search(bare):
+        raise JobError(f"{sql!r} is random, so no two runs would agree. To sample rows, use a split step.")
+    if _OTHER_ROWS.search(bare):
+        raise _not_row_by_row(sql)
+    try:
+        tree = to_tree(pl.sql_expr(_TOKEN.sub(_with_float_literals, sql)))
+        for node in walk(tree):
+            _try_pattern(node)
+    except POLARS_ERRORS as error:
+        raise JobError(f"{sql!r} is not an SQL expression that polars knows: {reason(error)}") from None
+    if any(kind_of(node) == "Selector" for node in walk(tree)):
+        raise JobError(f"{sql!r} stands for several columns. Name each one.")
+    if kind_of(tree) == "Alias" and tree["Alias"][1] and kind_of(tree["Alias"][0]) != "Alias":
+        name = tree["Alias"][1]
+        if re.search(rf"""(?<![.>\s])\s*(?<=[\s)'"])["'`]?{re.escape(name)}["'`]?\s*$""", sql):
+            raise JobError(
+                f"{sql!r} has {name!r} left over at its end. An operator is missing, or a column's name "
+                "with a space in it needs double quotes."
+            )
+    if any(kind_of(node) in ("Agg", "Len", "Explode", "Over", "SubPlan") for node in walk(tree)):
+        raise _not_row_by_row(sql)
+    if any(map(_guesses_format, walk(tree))):
+        raise JobError(
+            f"{sql!r} would guess a date format from other rows. Give the format, as in "
+            "DATE(day, '%Y-%m-%d') or STRPTIME(time, '%Y-%m-%d %H:%M:%S')."
+        )
+    return tree
+
+
+def require_row_by_row(sql: str, expression: pl.Expr, schema: pl.Schema) -> None:
+    """polars' own verdict, which needs the types, on whatever `parse` has let through."""
+    # Beside a column, a constant counts as one value for each row.
+    beside = pl.struct(expression.alias("value"), pl.col(schema.names()[0]).alias("other"))
+    if not beside.meta.is_row_separable(schema=schema):
+        raise _not_row_by_row(sql)
+
+
+def _with_float_literals(token: re.Match[str]) -> str:
+    """polars takes 0.5 for a decimal, whose arithmetic rounds to the literal's digits."""
+    number = token["number"]
+    if not number or "." not in number or "e" in number.lower():
+        return token[0]
+    return f"{number}0e0"
+
+
+def _try_pattern(node: Node) -> None:
+    """A wrong regular expression would otherwise fail every row."""
+    if function_of(node)[:2] == ["StringExpr", "Contains"] and not function_of(node)[2]["literal"]:
+        pattern = inputs_of(node)[1]
+        if kind_of(pattern) == "Literal":
+            pl.select(pl.lit("").str.contains(to_expression(pattern)))
+
+
+def _guesses_format(node: Node) -> bool:
+    function = function_of(node)
+    if function[:2] != ["StringExpr", "Strptime"] or function[2][1]["format"] is not None:
+        return False
+    return any(kind_of(part) == "Column" for part in walk(node))
+
+
+def _not_row_by_row(sql: str) -> JobError:
+    return JobError(
+        f"{sql!r} looks at other rows or makes new ones, and SQL runs row by row here: "
+        "aggregates, windows, subqueries and UNNEST cannot be used."
+    )

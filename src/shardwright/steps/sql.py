@@ -1,0 +1,112 @@
+"""`filter` with a condition, and `add`."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from shardwright.columns.type_names import type_name
+from shardwright.errors import StepError
+from shardwright.steps.base import Batch, Step, StepContext
+
+if TYPE_CHECKING:
+    from shardwright.steps.expressions.program import Program
+
+
+def _compile(sql: str, schema: pa.Schema) -> Program:
+    from shardwright.steps.expressions.program import compile_expression
+
+    return compile_expression(sql, schema)
+
+
+class _SqlStep(Step):
+    _expressions: list[str]
+
+    def check(self) -> None:
+        from shardwright.steps.expressions.parsing import parse
+
+        for sql in self._expressions:
+            parse(sql)
+
+    def apply(self, batch: Batch, context: StepContext) -> Iterator[Batch]:
+        from shardwright.steps.expressions.program import RowFault
+
+        try:
+            done = self._evaluate(batch)
+        except RowFault as fault:
+            context.tick()
+            if len(batch) == 1:
+                context.reject(batch, 0, str(fault))
+                return
+        else:
+            yield done
+            return
+        middle = len(batch) // 2
+        yield from self.apply(batch.slice(0, middle), context)
+        yield from self.apply(batch.slice(middle, len(batch)), context)
+
+    @abstractmethod
+    def _evaluate(self, batch: Batch) -> Batch: ...
+
+
+class SqlFilter(_SqlStep):
+    """Keep the rows for which the condition is true; null is not."""
+
+    kind = "filter"
+
+    def __init__(self, condition: str, base: Path) -> None:
+        self._condition = condition
+        self._expressions = [condition]
+
+    def fingerprint(self) -> object:
+        return self._condition
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        found = _compile(self._condition, schema).type
+        if found not in (pa.bool_(), pa.null()):
+            raise StepError(
+                f"{self._condition!r} gives {type_name(found)}, not true or false. Compare it with something."
+            )
+        return schema
+
+    def _evaluate(self, batch: Batch) -> Batch:
+        holds = _compile(self._condition, batch.table.schema).run(batch.table)
+        return batch.keep(holds.cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False))
+
+
+class Add(_SqlStep):
+    """Each expression sees the columns as those before it left them."""
+
+    kind = "add"
+
+    def __init__(self, columns: Mapping[str, str | bool | int | float], base: Path) -> None:
+        self._names = list(columns)
+        self._expressions = [_as_sql(value) for value in columns.values()]
+
+    def fingerprint(self) -> object:
+        return list(self._columns())
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        for name, sql in self._columns():
+            field, index = pa.field(name, _compile(sql, schema).type), schema.get_field_index(name)
+            schema = schema.append(field) if index < 0 else schema.set(index, field)
+        return schema
+
+    def _evaluate(self, batch: Batch) -> Batch:
+        table = batch.table
+        for name, sql in self._columns():
+            column, index = _compile(sql, table.schema).run(table), table.schema.get_field_index(name)
+            table = table.append_column(name, column) if index < 0 else table.set_column(index, name, column)
+        return batch.holding(table)
+
+    def _columns(self) -> Iterable[tuple[str, str]]:
+        return zip(self._names, self._expressions, strict=True)
+
+
+def _as_sql(value: str | bool | int | float) -> str:
+    # The cast also spells infinity and NaN, which have no literal.
+    return f"CAST('{value!r}' AS DOUBLE)" if isinstance(value, float) else str(value)
