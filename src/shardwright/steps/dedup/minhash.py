@@ -1,0 +1,119 @@
+"""MinHash signatures of word 5-grams. The share of places where two agree estimates their similarity.
+
+Each 5-gram is hashed once: the hash picks one of 128 bins, and each bin keeps its least (one-permutation
+hashing). An empty bin borrows from the first filled one in a fixed random order of its own, which is the
+same for every text (densification).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardwright.columns.convert import Column
+from shardwright.columns.sizes import spans
+from shardwright.steps.dedup.words import Positions, Words, hash_words
+from shardwright.steps.hashing import mix
+
+HASHES = 128
+# One row for each text; all zero if it has no words.
+Signatures = NDArray[np.uint16]
+
+_GRAM = 5
+_EMPTY = np.uint64(2**64 - 1)
+_WEIGHTS = mix(np.arange(1, _GRAM + 1, dtype=np.uint64)) | np.uint64(1)
+# Texts are worked on in chunks whose arrays stay in the processor's cache.
+_CHUNK_BYTES = 1 << 18
+_CHUNK_TEXTS = 1024
+# A longer text is read in pieces of this size, which loses the few 5-grams across each cut.
+_PIECE_BYTES = 1 << 20
+
+
+def sign(column: Column, tick: Callable[[], None]) -> Signatures:
+    signatures = np.zeros((len(column), HASHES), "<u2")
+    done = 0
+    for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
+        if chunk.null_count < len(chunk):
+            texts = (chunk.fill_null("") if chunk.null_count else chunk).cast(pa.large_string())
+            edges = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
+            data = memoryview(texts.buffers()[2] or b"").cast("B")
+            for start, stop in spans(np.diff(edges), _CHUNK_BYTES, _CHUNK_TEXTS):
+                text = data[edges[start] : edges[stop]]
+                least = (
+                    _least_of_long(text, tick) if stop - start == 1 else _least(text, edges[start : stop + 1])
+                )
+                signatures[done + start : done + stop] = _densify(least)
+                tick()
+        done += len(chunk)
+    return signatures
+
+
+def _least_of_long(text: memoryview, tick: Callable[[], None]) -> Words:
+    least = np.full((1, HASHES), _EMPTY)
+    while len(text):
+        size = min(len(text), _PIECE_BYTES)
+        while size < len(text) and text[size] & 0xC0 == 0x80:
+            size += 1
+        np.minimum(least, _least(text[:size], np.array([0, size])), out=least)
+        text = text[size:]
+        tick()
+    return least
+
+
+def _least(text: memoryview, edges: Positions) -> Words:
+    """For each of the texts between `edges`, the least hash in each bin."""
+    words, firsts = hash_words(bytes(text), edges - edges[0])
+    counts = np.diff(firsts)
+    grams = _grams(words, firsts, counts)
+    places = np.repeat(np.arange(len(counts)) * HASHES, counts)
+    places += (grams & np.uint64(HASHES - 1)).view(np.int64)
+    least = np.full(len(counts) * HASHES, _EMPTY)
+    np.minimum.at(least, places, grams)
+    return least.reshape(-1, HASHES)
+
+
+def _grams(words: Words, firsts: Positions, counts: Positions) -> Words:
+    """The 5-gram that starts at each word, or `_EMPTY`. A text of fewer words is one gram."""
+    grams = words * _WEIGHTS[0]
+    for step in range(1, _GRAM):
+        grams[:-step] += words[step:] * _WEIGHTS[step]
+    if len(short := np.flatnonzero((counts > 0) & (counts < _GRAM))):
+        steps = np.arange(_GRAM)
+        window = words.take(firsts[short, None] + steps, mode="clip") * (steps < counts[short, None])
+        grams[firsts[short]] = window @ _WEIGHTS
+    grams = mix(grams)
+    for step in range(1, _GRAM):
+        grams[firsts[1:][counts > step] - step] = _EMPTY
+    return grams
+
+
+@cache
+def _borrowing() -> tuple[NDArray[np.uint8], NDArray[np.uint8], Words]:
+    """`lender[rank, bin]`, in which a bin is its own first lender; its inverse; and a salt for each bin."""
+    draws = mix(np.arange(1, HASHES * HASHES + 1, dtype=np.uint64)).reshape(HASHES, HASHES)
+    salts = draws[0] | np.uint64(1)
+    np.fill_diagonal(draws, 0)
+    lenders = np.argsort(draws, axis=0)
+    return lenders.astype(np.uint8), np.argsort(lenders, axis=0).astype(np.uint8), salts
+
+
+def _densify(least: Words) -> Signatures:
+    lenders, ranks, salts = _borrowing()
+    filled = least != _EMPTY
+    counts = np.count_nonzero(filled, axis=1)
+    best = np.zeros(least.shape, np.uint8)
+    # Texts with equally many filled bins are done together.
+    for count in np.unique(counts[(counts > 0) & (counts < HASHES)]):
+        texts = np.flatnonzero(counts == count)
+        bins = np.flatnonzero(filled[texts]).reshape(len(texts), count) & (HASHES - 1)
+        best[texts] = ranks.take(bins.T, axis=0).min(axis=0)
+    chosen = lenders.take(best.astype(np.intp) * HASHES + np.arange(HASHES))
+    values = least.take(chosen + (np.arange(len(least)) * HASHES)[:, None])
+    # The salts make each bin keep other bits of a hash that many have borrowed.
+    signatures = ((values * salts) >> np.uint64(48)).astype(np.uint16)
+    signatures[counts == 0] = 0
+    return signatures

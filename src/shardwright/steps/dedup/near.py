@@ -1,0 +1,183 @@
+"""Pair each row with earlier rows whose signatures agree with its own.
+
+Rows that share a band of their signatures are candidates. A row is compared with the first and the
+latest earlier row of each of its bands, so the work is linear however many rows share one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.steps.base import Chore, Crew, Workspace
+from shardwright.steps.dedup import shuffle
+from shardwright.steps.dedup.minhash import HASHES, Signatures
+from shardwright.steps.dedup.rows import Stretch, bounds_of, group_stretches
+from shardwright.steps.dedup.shuffle import LAYOUTS, Keys, Limits, Records, Slice
+from shardwright.steps.hashing import hash_text, mix
+
+# The least chance that a pair right at the threshold shares a band.
+_CANDIDATE_CHANCE = 0.9
+_PAIRS_AT_A_TIME = 1 << 14
+
+
+def band_width(threshold: float) -> int:
+    """The widest band, and so the fewest candidates, that finds the pairs at `threshold`."""
+    widths = range(2, HASHES + 1)
+    return max((w for w in widths if 1 - (1 - threshold**w) ** (HASHES // w) >= _CANDIDATE_CHANCE), default=2)
+
+
+def near_pairs(
+    crew: Crew, stretches: list[Stretch], exact: list[Slice], threshold: float, limits: Limits
+) -> list[Slice]:
+    """Rows in the pairs `exact` take no part, since their first copies stand for them."""
+    width, needed = band_width(threshold), math.ceil(threshold * HASHES)
+    row_bytes = max(LAYOUTS["signature"].itemsize, HASHES // width * LAYOUTS["band"].itemsize)
+    groups = group_stretches(stretches, limits.load_bytes // row_bytes, limits.fan)
+
+    def by_row(layout: str, parts: list[Slice]) -> list[tuple[list[Stretch], list[Slice]]]:
+        return list(zip(groups, shuffle.regroup(crew, layout, parts, bounds_of(groups), limits), strict=True))
+
+    bands = shuffle.gather(crew, [CutBands(*work, width) for work in by_row("pair", exact)])
+    by_band = shuffle.regroup_by_hash(crew, "band", bands, limits)
+    candidates = shuffle.gather(crew, [FindCandidates(parts, limits) for parts in by_band])
+    results = crew.run([Confirm(*work, needed, limits) for work in by_row("pair", candidates) if work[1]])
+    pairs = [Slice(*part) for confirmed, _ in results for part in confirmed]
+    questions = by_row("question", [Slice(*part) for _, asked in results for part in asked])
+    return pairs + shuffle.gather(crew, [Answer(*work, needed, limits) for work in questions if work[1]])
+
+
+def _signatures(workspace: Workspace, stretches: Sequence[Stretch]) -> Signatures:
+    parts = [shuffle.read(workspace, "signature", Slice(s.signatures, s.start, s.stop)) for s in stretches]
+    return shuffle.join("signature", parts)["signature"]
+
+
+def _agree(left: Signatures, right: Signatures, needed: int) -> NDArray[np.bool_]:
+    agreed: NDArray[np.bool_] = (left == right).sum(axis=1, dtype=np.uint8) >= needed
+    return agreed
+
+
+def _in_steps(records: Records) -> Iterator[Records]:
+    return (records[start : start + _PAIRS_AT_A_TIME] for start in range(0, len(records), _PAIRS_AT_A_TIME))
+
+
+def _distinct(pairs: Records) -> Records:
+    pairs = pairs.take(np.lexsort([pairs["first"], pairs["key"]]))
+    return pairs.compress(shuffle.starts_of_runs(pairs["key"], pairs["first"]))
+
+
+@dataclass(frozen=True)
+class CutBands(Chore):
+    stretches: list[Stretch]
+    exact: list[Slice]
+    width: int
+
+    @property
+    def label(self) -> str:
+        return "cut signatures into bands"
+
+    def run(self, workspace: Workspace) -> list[Slice]:
+        return shuffle.write(workspace, self._bands(workspace))
+
+    def _bands(self, workspace: Workspace) -> Iterator[Records]:
+        base, count = self.stretches[0].row, HASHES // self.width
+        is_copy = np.zeros(sum(stretch.rows for stretch in self.stretches), np.bool_)
+        for part in self.exact:
+            is_copy[shuffle.read(workspace, "pair", part)["key"] - np.uint64(base)] = True
+        weights = mix(np.arange(1, self.width + 1, dtype=np.uint64)) | np.uint64(1)
+        for stretch in self.stretches:
+            signatures = _signatures(workspace, [stretch])
+            live = np.flatnonzero(signatures.any(axis=1) & ~is_copy[stretch.row - base :][: stretch.rows])
+            salts = mix(np.arange(count, dtype=np.uint64) + hash_text(stretch.split)[0])
+            for rows in _in_steps(live):
+                bands = signatures[rows, : count * self.width].reshape(len(rows), count, self.width)
+                keys = mix(bands.astype(np.uint64) @ weights + salts)
+                yield shuffle.records("band", key=keys.ravel(), row=np.repeat(rows + stretch.row, count))
+
+
+@dataclass(frozen=True)
+class FindCandidates(Chore):
+    """Bands arrive in row order. Of each distinct band, only the first and the latest row are held."""
+
+    bands: list[Slice]
+    limits: Limits
+
+    @property
+    def label(self) -> str:
+        return "find candidates"
+
+    def run(self, workspace: Workspace) -> list[Slice]:
+        return shuffle.write(workspace, self._pairs(workspace))
+
+    def _pairs(self, workspace: Workspace) -> Iterator[Records]:
+        held = shuffle.join("band", [])
+        for load in shuffle.loads(workspace, "band", self.bands, self.limits):
+            bands = shuffle.join("band", [held, load])
+            order = shuffle.repeated(bands["key"])
+            order = order[np.argsort(bands["key"][order], kind="stable")]
+            rows: Keys = bands["row"][order]
+            opens = shuffle.starts_of_runs(bands["key"][order])
+            first, latest = rows[opens][np.cumsum(opens) - 1], np.roll(rows, 1)
+            new = ~opens & (order >= len(held))
+            yield shuffle.records("pair", key=rows[new], first=first[new])
+            new &= latest != first
+            yield shuffle.records("pair", key=rows[new], first=latest[new])
+            held = np.delete(bands, order[~opens & ~np.roll(opens, -1)])
+
+
+@dataclass(frozen=True)
+class Confirm(Chore):
+    """Settles the candidates whose rows are both here, and writes questions about the others."""
+
+    stretches: list[Stretch]
+    candidates: list[Slice]
+    needed: int
+    limits: Limits
+
+    @property
+    def label(self) -> str:
+        return "compare signatures"
+
+    def run(self, workspace: Workspace) -> tuple[list[Slice], list[Slice]]:
+        pairs = shuffle.join("pair", [])
+        for load in shuffle.loads(workspace, "pair", self.candidates, self.limits):
+            pairs = _distinct(shuffle.join("pair", [pairs, load]))
+        signatures, base = _signatures(workspace, self.stretches), np.uint64(self.stretches[0].row)
+        confirmed = (
+            some.compress(
+                _agree(signatures[some["key"] - base], signatures[some["first"] - base], self.needed)
+            )
+            for some in _in_steps(pairs.compress(pairs["first"] >= base))
+        )
+        questions = (
+            shuffle.records(
+                "question", key=some["first"], row=some["key"], signature=signatures[some["key"] - base]
+            )
+            for some in _in_steps(pairs.compress(pairs["first"] < base))
+        )
+        return shuffle.write(workspace, confirmed), shuffle.write(workspace, questions)
+
+
+@dataclass(frozen=True)
+class Answer(Chore):
+    stretches: list[Stretch]
+    questions: list[Slice]
+    needed: int
+    limits: Limits
+
+    @property
+    def label(self) -> str:
+        return "compare signatures across shards"
+
+    def run(self, workspace: Workspace) -> list[Slice]:
+        return shuffle.write(workspace, self._pairs(workspace))
+
+    def _pairs(self, workspace: Workspace) -> Iterator[Records]:
+        signatures, base = _signatures(workspace, self.stretches), np.uint64(self.stretches[0].row)
+        for load in shuffle.loads(workspace, "question", self.questions, self.limits):
+            agreed = _agree(load["signature"], signatures[load["key"] - base], self.needed)
+            yield shuffle.records("pair", key=load["row"][agreed], first=load["key"][agreed])

@@ -1,0 +1,191 @@
+"""Move fixed-size records between workers by key, through blobs, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardwright.steps.base import Chore, Crew, Workspace
+from shardwright.steps.dedup.minhash import HASHES
+
+Records = NDArray[Any]
+Keys = NDArray[np.uint64]
+
+_SIGNATURE = ("signature", "<u2", (HASHES,))
+# Rows are numbered through all shards in source order. Records are routed by their `key`.
+LAYOUTS: dict[str, np.dtype[Any]] = {
+    # What a shard stores for each of its rows. A `key` and `check` of zero mean "never a copy".
+    "digest": np.dtype([("key", "<u8"), ("check", "<u8"), ("line", "<u8")]),
+    "signature": np.dtype([_SIGNATURE]),
+    # Of the rows with one digest, that of the lowest `rank` stays.
+    "claim": np.dtype([("key", "<u8"), ("check", "<u8"), ("rank", "<u8"), ("row", "<u8")]),
+    "band": np.dtype([("key", "<u8"), ("row", "<u8")]),
+    # The row `key` is, or may be, a copy of the earlier row `first`.
+    "pair": np.dtype([("key", "<u8"), ("first", "<u8")]),
+    # Is `row`, with this signature, a copy of the earlier row `key`?
+    "question": np.dtype([("key", "<u8"), ("row", "<u8"), _SIGNATURE]),
+}
+
+
+class Limits(NamedTuple):
+    """How the work is cut. No result depends on it."""
+
+    # The records that a chore holds at a time; sorting takes a few times as much.
+    load_bytes: int = 32 << 20
+    # The most blobs that one scatter reads, and the most ranges that it writes.
+    fan: int = 256
+    # With no more hashes than this, one chore does everything.
+    small_job_bytes: int = 48 << 20
+
+
+class Slice(NamedTuple):
+    """Records `start` to `stop` of a blob."""
+
+    path: str
+    start: int
+    stop: int
+
+
+class Run(NamedTuple):
+    """A blob of records in order of range, and how many of them each range has."""
+
+    path: str
+    counts: list[int]
+
+
+def read(workspace: Workspace, layout: str, part: Slice) -> Records:
+    size = LAYOUTS[layout].itemsize
+    data = workspace.store.read(part.path, part.start * size, part.stop * size)
+    workspace.tick()
+    if len(data) != (part.stop - part.start) * size:
+        raise OSError(f"{part.path} in the cache is cut short: run again with --force")
+    return np.frombuffer(data, LAYOUTS[layout])
+
+
+def loads(workspace: Workspace, layout: str, parts: Sequence[Slice], limits: Limits) -> Iterator[Records]:
+    """The records of `parts`, in order, a load at a time."""
+    for load in pack(parts, layout, limits.load_bytes, len(parts)):
+        yield join(layout, [read(workspace, layout, part) for part in load])
+
+
+def join(layout: str, parts: Sequence[Records]) -> Records:
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, LAYOUTS[layout]), *parts])
+
+
+def records(layout: str, **fields: NDArray[Any]) -> Records:
+    made = np.empty(len(next(iter(fields.values()))), LAYOUTS[layout])
+    for name, values in fields.items():
+        made[name] = values
+    return made
+
+
+def pack(parts: Iterable[Slice], layout: str, max_bytes: int, max_parts: int) -> Iterator[list[Slice]]:
+    """`parts` in order, cut and grouped so that each group is within both limits."""
+    capacity = max(1, max_bytes // LAYOUTS[layout].itemsize)
+    group: list[Slice] = []
+    room = capacity
+    for path, start, stop in parts:
+        while start < stop:
+            taken = min(room, stop - start)
+            group.append(Slice(path, start, start + taken))
+            start, room = start + taken, room - taken
+            if not room or len(group) == max_parts:
+                yield group
+                group, room = [], capacity
+    if group:
+        yield group
+
+
+def write(workspace: Workspace, chunks: Iterable[Records]) -> list[Slice]:
+    """One blob of all the records, if there are any."""
+    count = 0
+    with workspace.new_blob() as blob:
+        for chunk in chunks:
+            blob.write(chunk.tobytes())
+            count += len(chunk)
+            workspace.tick()
+        return [Slice(workspace.keep_blob(blob), 0, count)] if count else []
+
+
+def gather(crew: Crew, chores: Sequence[Chore]) -> list[Slice]:
+    """All that the chores wrote, in their order."""
+    return [Slice(*part) for parts in crew.run(chores) for part in parts]
+
+
+@dataclass(frozen=True)
+class Scatter(Chore):
+    layout: str
+    parts: list[Slice]
+    bounds: list[int]
+
+    @property
+    def label(self) -> str:
+        return "sort hashes"
+
+    def run(self, workspace: Workspace) -> Run:
+        load = join(self.layout, [read(workspace, self.layout, part) for part in self.parts])
+        ranges = np.searchsorted(np.array(self.bounds, np.uint64), load["key"], side="right")
+        [written] = write(workspace, [load.take(np.argsort(ranges.astype(np.uint16), kind="stable"))])
+        return Run(written.path, np.bincount(ranges, minlength=len(self.bounds) + 1).tolist())
+
+
+def regroup(
+    crew: Crew, layout: str, parts: list[Slice], bounds: Sequence[int], limits: Limits
+) -> list[list[Slice]]:
+    """The records for each range of keys; a bound is the first key of a range. Order within one is kept.
+
+    Many ranges are reached in several passes, so that the number of reads grows with the number of
+    records and not with its square.
+    """
+    groups = [(parts, list(bounds))]
+    while any(inner for _, inner in groups):
+        plans = []
+        for held, inner in groups:
+            stride = -(-(len(inner) + 1) // limits.fan)
+            cuts = inner[stride - 1 :: stride]
+            packed = pack(held, layout, limits.load_bytes, limits.fan) if inner else ()
+            plans.append((held, inner, stride, len(cuts) + 1, [Scatter(layout, p, cuts) for p in packed]))
+        runs = iter(crew.run([chore for *_, chores in plans for chore in chores]))
+        groups = []
+        for held, inner, stride, count, chores in plans:
+            ranges = _by_range([Run(*next(runs)) for _ in chores], count) if inner else [held]
+            groups += [(found, inner[i * stride : (i + 1) * stride - 1]) for i, found in enumerate(ranges)]
+    return [held for held, _ in groups]
+
+
+def _by_range(runs: Sequence[Run], count: int) -> list[list[Slice]]:
+    ranges: list[list[Slice]] = [[] for _ in range(count)]
+    for path, counts in runs:
+        for found, (start, stop) in zip(ranges, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
+            if stop > start:
+                found.append(Slice(path, start, stop))
+    return ranges
+
+
+def regroup_by_hash(crew: Crew, layout: str, parts: list[Slice], limits: Limits) -> list[list[Slice]]:
+    """Groups of about a load of distinct keys each. One key that repeats can make a group any size."""
+    size = sum(stop - start for _, start, stop in parts) * LAYOUTS[layout].itemsize
+    count = -(-size // limits.load_bytes)
+    bounds = [(index << 64) // count for index in range(1, count)]
+    return [group for group in regroup(crew, layout, parts, bounds, limits) if group]
+
+
+def starts_of_runs(*columns: Keys) -> NDArray[np.bool_]:
+    """Where sorted columns differ from the entry before."""
+    starts = np.zeros(len(columns[0]), np.bool_)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def repeated(keys: Keys) -> NDArray[np.intp]:
+    """The indices, rising, of the keys that occur more than once. Quick where few do."""
+    order = np.argsort(keys)
+    starts = starts_of_runs(keys[order])
+    return np.sort(order[~(starts & np.append(starts[1:], True))]) if len(keys) else order

@@ -1,0 +1,44 @@
+"""The `dedup` step."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from shardwright.columns.type_names import type_name
+from shardwright.errors import StepError
+from shardwright.job.steps import DedupSettings
+from shardwright.steps.base import StepContext, require_columns
+from shardwright.steps.dedup.minhash import Signatures, sign
+from shardwright.steps.dedup.sieve import CopySieve
+from shardwright.steps.hashing import Hashes, hash_column, hash_text
+
+
+class Dedup(CopySieve):
+    """Within each split, keep the first copy in source order. Null or empty text is never a copy."""
+
+    kind = "dedup"
+
+    def __init__(self, settings: DedupSettings, base: Path) -> None:
+        self._column = settings.column
+        self.threshold = settings.threshold if settings.method == "near" else None
+
+    def fingerprint(self) -> object:
+        return [self._column, self.threshold]
+
+    def output_schema(self, schema: pa.Schema) -> pa.Schema:
+        require_columns(schema, [self._column])
+        found = schema.field(self._column).type
+        if self.threshold is not None and found not in (pa.string(), pa.large_string(), pa.null()):
+            raise StepError(
+                f"near copies are found in text, and the column {self._column!r} holds {type_name(found)}. "
+                "Use method: exact, or add a column of text first."
+            )
+        return schema
+
+    def hash(self, table: pa.Table, context: StepContext) -> tuple[Hashes, Signatures | None]:
+        column = table[self._column]
+        digests = hash_column(column)
+        digests[(digests == hash_text("")).all(axis=1)] = 0
+        return digests, None if self.threshold is None else sign(column, context.tick)
