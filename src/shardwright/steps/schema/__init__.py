@@ -1,0 +1,1 @@
+"""The `schema` of a job: pandera's checks, row by row, and uniqueness across shards."""
