@@ -7,7 +7,6 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
 
 TOOLS = "tools"
 _SAMPLE = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]
+_compiled: dict[tuple[str, str], dict[str, TurnFinder]] = {}
 
 
 class Chat(Step):
@@ -58,7 +58,13 @@ class Chat(Step):
         return {**self._tokenizer.assets(), self._templates_asset: self._templates}
 
     def details(self, report: StepReport) -> dict[str, Any]:
-        return self._tokenizer.details()
+        details = self._tokenizer.details()
+        if report.counts.get("tools_from_structs"):
+            details["note"] = (
+                "Tools were read as Arrow structs, which give all rows one order of keys and one type "
+                "of number. To render them as written, give their columns the type json in source.types."
+            )
+        return details
 
     def check(self) -> None:
         finder = self._finders(self._tokenizer.check(), self.assets().__getitem__)["default"]
@@ -93,6 +99,7 @@ class Chat(Step):
         table = batch.table
         all_tools = _values(table[TOOLS]) if TOOLS in table.schema.names else [None] * len(batch)
         counts: Counter[str] = Counter()
+        structs = {field.name for field in table.schema if _holds_structs(field.type)}
         rows, faults, contents = [], {}, []
         for index, (value, tools) in enumerate(zip(_values(table[self._column]), all_tools, strict=True)):
             context.tick()
@@ -100,6 +107,9 @@ class Chat(Step):
                 messages, tools = read_messages(value), read_tools(tools)
                 finder = finders["default" if tools is None else "tool_use"]
                 rows.append(self._encode(messages, tools, finder, engine, counts, context.tick))
+                calls = any(message.get("tool_calls") for message in messages)
+                if (calls and self._column in structs) or (tools and TOOLS in structs):
+                    counts["tools_from_structs"] += 1
                 contents += [_content_text(message.get("content")) for message in messages]
             except Unusable as error:
                 faults[index] = str(error)
@@ -148,24 +158,23 @@ class Chat(Step):
         return ids[: self._max_length], kept
 
     def _finders(self, engine: Engine, read_asset: Callable[[str], bytes]) -> dict[str, TurnFinder]:
-        named = tuple(self._tokenizer.facts.named_tokens.items())
-        return _compile(read_asset(self._templates_asset), named, tuple(engine.added))
+        key = (self._templates_asset, self._tokenizer.checksum)
+        if key not in _compiled:
+            sources = json.loads(read_asset(self._templates_asset))
+            _compiled[key] = _compile(sources, self._tokenizer.facts.named_tokens, engine)
+        return _compiled[key]
 
 
-@lru_cache(maxsize=4)
-def _compile(
-    templates: bytes, named: tuple[tuple[str, str], ...], added: tuple[str, ...]
-) -> dict[str, TurnFinder]:
+def _compile(sources: Mapping[str, str], tokens: Mapping[str, str], engine: Engine) -> dict[str, TurnFinder]:
     from jinja2 import TemplateSyntaxError
 
     from shardwright.steps.tokens.template import Template
     from shardwright.steps.tokens.turns import TurnFinder
 
-    tokens = dict(named)
     try:
         finders = {
-            use: TurnFinder(Template(source, tokens), added, tokens.get("eos_token"))
-            for use, source in json.loads(templates).items()
+            use: TurnFinder(Template(source, tokens), engine.added, tokens.get("eos_token"))
+            for use, source in sources.items()
         }
     except TemplateSyntaxError as error:
         raise JobError(f"the chat template, line {error.lineno}: {error.message}") from None
@@ -193,6 +202,10 @@ def _choose_templates(settings: ChatSettings, own: Mapping[str, str], base: str 
             f"template: {choice!r} is no Jinja text, no template of {settings.tokenizer}, "
             f"and no readable file ({error}).{names}"
         ) from None
+
+
+def _holds_structs(column: pa.DataType) -> bool:
+    return isinstance(getattr(column, "value_type", None), pa.StructType)
 
 
 def _values(column: pa.ChunkedArray) -> list[Any]:

@@ -47,14 +47,6 @@ def is_assistant(message: Message) -> bool:
     return bool(message["role"] == "assistant")
 
 
-def called_names(message: Message) -> list[str]:
-    """The functions that a message calls."""
-    functions = [call.get("function", call) for call in message.get("tool_calls", ())]
-    return [
-        str(function["name"]) for function in functions if isinstance(function, dict) and "name" in function
-    ]
-
-
 def _says_something(message: Message) -> bool:
     said = (message.get(key) for key in ("content", "tool_calls", "reasoning_content"))
     return any(part.strip() if isinstance(part, str) else part for part in said)

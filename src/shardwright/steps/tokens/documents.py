@@ -27,6 +27,8 @@ class Documents:
 
     @staticmethod
     def join(parts: Sequence[Documents]) -> Documents:
+        # A part without tokens may have guessed its type.
+        parts = [part for part in parts if part.tokens] or parts[:1]
         if len(parts) == 1:
             return parts[0]
         return Documents(

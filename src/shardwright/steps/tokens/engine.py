@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +25,10 @@ _CUTS_TRIED = 32
 _WORD_END = re.compile(r"(?<=\w)(?=\W)")
 
 
+class _Format(msgspec.Struct):
+    version: str = "1.0"
+
+
 class Engine:
     """A loaded tokenizer, on one thread. It adds no special tokens, but says which it would add."""
 
@@ -33,12 +38,14 @@ class Engine:
         self.version: str = tokenizers.__version__
         self.is_slow = not hasattr(tokenizers.Tokenizer, "compile")
         self._dtype = np.dtype(dtype)
-        self._tokenizer: Any = tokenizers.Tokenizer.from_str(spec.decode())
+        if self.is_slow and msgspec.json.decode(spec, type=_Format).version != "1.0":
+            raise ValueError(f"its format needs tokenizers 1.0 or later, and this is {self.version}")
+        loaded = tokenizers.Tokenizer.from_str(spec.decode())
         if self.is_slow:
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         else:
             tokenizers.set_max_threads(1)
-            self._tokenizer = self._tokenizer.compile()
+        self._tokenizer: Any = loaded if self.is_slow else cast(Any, loaded).compile()
         added = self._tokenizer.get_added_tokens_decoder() if self.is_slow else self._tokenizer.added_tokens
         # The tokens that are matched in the text before the model runs, with their ids.
         self.added: dict[str, int] = {token.content: number for number, token in added.items()}

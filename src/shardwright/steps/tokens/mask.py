@@ -24,8 +24,8 @@ def mask_spans(
         first, _ = _edge(engine, ids[token:], engine.encode(text[character:start], tick))
         whole, straddles = _edge(engine, ids[token:], engine.encode(text[character:stop], tick))
         mask[token + first : token + whole + straddles] = 1
-        last = engine.token(int(ids[token + whole - 1])) if whole and not straddles else None
-        if last in engine.added and last is not None and text.endswith(last, 0, stop):
+        last = engine.token(int(ids[token + whole - 1])) if whole and not straddles else ""
+        if last in engine.added and text.endswith(last, 0, stop):
             character, token = stop - len(last), token + whole - 1
     return mask
 

@@ -26,6 +26,8 @@ _WINDOW_ROWS = 128
 # Of the rows less full than this, the emptiest few are taken apart and tried with later documents.
 _WELL_FILLED = 0.995
 _RETRIED_ROWS = 32
+# Each batch looks at all waiting parts, so those of many tiny batches are joined.
+_PARTS_KEPT = 64
 
 
 class Pack(Gatherer):
@@ -73,6 +75,8 @@ class Pack(Gatherer):
         if self._method == "best_fit":
             documents = documents.no_longer_than(self._length)
         waiting = [*self._waiting.get(batch.split, ()), documents]
+        if len(waiting) > _PARTS_KEPT:
+            waiting = [Documents.join(waiting)]
         if self._method == "concat":
             rows, waiting = self._concatenated(waiting, batch.split)
         else:
@@ -103,7 +107,7 @@ class Pack(Gatherer):
     def _left(self) -> Iterator[tuple[str, Documents]]:
         for split, waiting in sorted(self._waiting.items()):
             if any(part.tokens for part in waiting):
-                yield split, Documents.join([part for part in waiting if part.tokens])
+                yield split, Documents.join(waiting)
 
     def _counted(self, rows: list[Batch], context: StepContext) -> list[Batch]:
         """Counting what leaves counts no token twice, though a tail enters twice."""
@@ -117,7 +121,7 @@ class Pack(Gatherer):
         if tokens < self._length:
             return [], waiting
         row_ends = np.arange(self._length, tokens + 1, self._length)
-        documents = Documents.join([part for part in waiting if part.tokens]).cut_at(row_ends)
+        documents = Documents.join(waiting).cut_at(row_ends)
         counts = np.diff(np.searchsorted(documents.ends(), row_ends, side="right"), prepend=0)
         full, rest = documents.split(int(counts.sum()))
         return [full.packed(counts, split)], [rest]
@@ -130,7 +134,7 @@ class Pack(Gatherer):
         retried = min(_RETRIED_ROWS, window // self._length // 2)
         rows = []
         while sum(part.tokens for part in waiting) >= window:
-            documents = Documents.join([part for part in waiting if part.tokens])
+            documents = Documents.join(waiting)
             now, later = documents.split(int(np.searchsorted(documents.ends(), window)) + 1)
             fitted, rest = self._fitted(now, split, retried, context)
             rows += fitted

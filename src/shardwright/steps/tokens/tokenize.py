@@ -23,7 +23,7 @@ from shardwright.steps.tokens.tokenizer import Tokenizer, replace_column, with_c
 if TYPE_CHECKING:
     from shardwright.steps.tokens.engine import Engine
 
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.null(), JSON)
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.null(), JSON)
 
 
 class Tokenize(Step):

@@ -100,6 +100,12 @@ class Tokenizer:
 
     def check(self) -> Engine:
         engine = self.engine(self.assets().__getitem__)
+        for token, number in engine.added.items():
+            if self.vocabulary.ids.get(token) != number:
+                raise JobError(
+                    f"the files of {self.name} and the tokenizers library disagree on the id of {token!r}. "
+                    "Load and save the tokenizer with transformers, and give that folder."
+                )
         if engine.is_slow:
             logging.getLogger("shardwright").warning(
                 "tokenizers %s is installed. Version 1.0 gives the same ids many times faster: "

@@ -8,22 +8,18 @@ message: the assistant's tags must lie inside the spans found, and all others ou
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_right
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from shardwright.steps.tokens.conversation import Message, Unusable, called_names, is_assistant
+from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
+from shardwright.steps.tokens.proof import CONTENT_TAG, Proof, has_tag
 from shardwright.steps.tokens.template import Rendering, Span, Template
 
 Tick = Callable[[], None]
 # The text written for each of the assistant's messages, by the message's index.
 Turns = dict[int, Span]
 
-# Digits pass through every filter unchanged.
-_TAG = "7301948265{}5628491037"
-_TAGS = re.compile(_TAG.format(r"(\d+?)"))
 _ADVICE = "Give a template that puts {% generation %} and {% endgeneration %} around them."
 
 
@@ -40,7 +36,7 @@ class Spoken:
 class _Frame:
     """What a template writes around an answer, and the model need not."""
 
-    # Longest first. A generation prompt may open a think block that earlier turns lack.
+    # The longest that matches counts: a generation prompt may open a think block that earlier turns lack.
     headers: tuple[str, ...]
     # After the end-of-turn token.
     trailer: str
@@ -57,28 +53,22 @@ class TurnFinder:
     def find(self, messages: list[Message], tools: Any, tick: Tick) -> Spoken:
         """Raises Unusable unless the spans are certain."""
         rendering = self.template.render(messages, tools)
-        tagged = [_tagged(message, index) for index, message in enumerate(messages)]
-        proof = self.template.render(tagged, tools)
-        tags = [(int(match[1]), match.start()) for match in _TAGS.finditer(proof.text)]
-        shown = {index for index, _ in tags}
-        unrendered = sum(tagged[index] is not messages[index] for index in set(range(len(tagged))) - shown)
-        if rendering.generated and all(
-            rendering.text.startswith(text, at) for at, text in rendering.generated
-        ):
-            spans = [(at, at + len(text)) for at, text in rendering.generated]
-            _check_calls(
-                messages, dict.fromkeys(range(len(messages)), (0, len(rendering.text))), rendering.text
-            )
-            return Spoken(rendering.text, spans, unrendered)
+        proof = Proof(self.template, messages, tools)
+        unrendered = proof.unrendered()
+        marked = rendering.generated
+        # A block inside a macro does not know where its text ends up.
+        if marked and all(rendering.text.startswith(text, at) for at, text in marked):
+            return Spoken(rendering.text, [(at, at + len(text)) for at, text in marked], unrendered)
 
         frame = self._frame(tools)
         for locate in (self._by_loop, self._by_prefix):
-            proved = self._trimmed(locate(proof, tagged, tools, tick), proof.text, frame)
-            if proved is None or not _tags_agree(tags, proved, messages):
+            proved = self._trimmed(
+                locate(proof.rendering, proof.messages, tools, tick), proof.rendering.text, frame
+            )
+            if proved is None or not proof.confirms(proved):
                 continue
             turns = self._trimmed(locate(rendering, messages, tools, tick), rendering.text, frame)
             if turns is not None and turns.keys() == proved.keys():
-                _check_calls(messages, turns, rendering.text)
                 return Spoken(rendering.text, sorted(turns.values()), unrendered)
         raise Unusable(
             f"the assistant's turns cannot be told apart in what the chat template wrote. {_ADVICE}"
@@ -111,22 +101,22 @@ class TurnFinder:
     def _frame(self, tools: Any) -> _Frame:
         """Learnt from a sample conversation. A template for tools may need some."""
         if bool(tools) not in self._frames:
-            self._frames[bool(tools)] = self._learn_frame(tools)
+            roles = ["user", "assistant"] * 2
+            try:
+                frame = self._learn_frame(roles, tools)
+            except Unusable:
+                frame = self._learn_frame(["system", *roles], tools)
+            self._frames[bool(tools)] = frame
         return self._frames[bool(tools)]
 
-    def _learn_frame(self, tools: Any) -> _Frame:
-        roles = ["user", "assistant"] * 2
-        sample: list[Message] = [{"role": role, "content": _TAG.format(at)} for at, role in enumerate(roles)]
-        try:
-            rendering = self.template.render(sample, tools)
-        except Unusable:
-            sample.insert(0, {"role": "system", "content": "Answer."})
-            rendering = self.template.render(sample, tools)
+    def _learn_frame(self, roles: list[str], tools: Any) -> _Frame:
+        sample = [{"role": role, "content": CONTENT_TAG.format(at)} for at, role in enumerate(roles)]
+        rendering = self.template.render(sample, tools)
         answer = len(sample) - 3
         for locate in (self._by_loop, self._by_prefix):
             start, stop = (locate(rendering, sample, tools, lambda: None) or {}).get(answer, (0, 0))
             lead, content, closer = rendering.text[start:stop].partition(sample[answer]["content"])
-            if content and not _TAGS.search(lead + closer):
+            if content and not has_tag(lead + closer):
                 break
         else:
             raise Unusable(f"the chat template does not show where the assistant's turns are. {_ADVICE}")
@@ -158,12 +148,15 @@ class TurnFinder:
             return None
         trimmed = {}
         for index, (start, stop) in turns.items():
-            # Before a first message, a template may write its default system prompt.
-            reach = stop if index == 0 else start
-            places = [(text.find(header, start, reach + len(header)), header) for header in frame.headers]
-            begin = next((at + len(header) for at, header in places if at >= 0), None)
-            if begin is None:
+            # A template may write the system prompt along with the first message.
+            reach = stop if index <= 1 else start
+            places = [
+                (text.find(header, start, min(stop, reach + len(header))), header) for header in frame.headers
+            ]
+            found = [(at, -len(header)) for at, header in places if at >= 0]
+            if not found:
                 return None
+            begin = min(found)[0] - min(found)[1]
             said = text[begin:stop]
             if frame.trailer and said.endswith(frame.trailer):
                 said = said.removesuffix(frame.trailer)
@@ -187,40 +180,3 @@ def _prompt_start(asked: str, prompted: str, lead: str) -> int:
     if shared == len(asked) or not lead:
         return shared
     return max(prompted.rfind(lead[:1], 0, shared + 1), 0)
-
-
-def _tagged(message: Message, index: int) -> Message:
-    """With a tag after its text; the message itself if it has none."""
-    content, tag = message.get("content"), _TAG.format(index)
-    if isinstance(content, str) and content:
-        return {**message, "content": content + tag}
-    if isinstance(content, list):
-        texts = [isinstance(part, dict) and isinstance(part.get("text"), str) for part in content]
-        parts = [
-            {**part, "text": part["text"] + tag} if text else part
-            for part, text in zip(content, texts, strict=True)
-        ]
-        if any(texts):
-            return {**message, "content": parts}
-    return message
-
-
-def _tags_agree(tags: Sequence[tuple[int, int]], turns: Turns, messages: Sequence[Message]) -> bool:
-    """Whether each span holds its own message's tags, and no other."""
-    ordered = sorted((start, stop, index) for index, (start, stop) in turns.items())
-    starts = [start for start, _, _ in ordered]
-    for index, at in tags:
-        place = bisect_right(starts, at) - 1
-        holder = ordered[place][2] if place >= 0 and at < ordered[place][1] else None
-        if index < len(messages) and holder != (index if is_assistant(messages[index]) else None):
-            return False
-    return True
-
-
-def _check_calls(messages: Sequence[Message], turns: Turns, text: str) -> None:
-    """A template that knows no tools would teach the model to say nothing instead of calling one."""
-    for index, message in enumerate(messages):
-        start, stop = turns.get(index, (0, 0))
-        for name in called_names(message) if is_assistant(message) else ():
-            if text.find(name, start, stop) < 0:
-                raise Unusable(f"the chat template leaves out the call of {name!r} in message {index + 1}")

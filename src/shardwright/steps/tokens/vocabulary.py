@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -48,14 +49,21 @@ def _read(files: TokenizerFiles) -> Vocabulary:
     if not files.as_written and spec.get("version") == "1.0":
         spec |= family.pipeline(spec, files.config)
     added = _added_tokens(spec, files.config)
-    ids |= {content: token["id"] for content, token in added.items()}
+    # The engine numbers added tokens without gaps, whatever ids the files state.
+    free = count(len(entries))
+
+    def number(content: str) -> int:
+        if content not in ids:
+            ids[content] = next(free)
+        return int(ids[content])
+
+    for token in sorted(added.values(), key=lambda token: token["id"]):
+        token["id"] = number(token["content"])
     assumed = {role: content for role, content in family.tokens.items() if content in ids}
     named = _named_tokens(assumed | files.config)
     for token in [*named.values(), *_extra_tokens(files.config)]:
         if (content := token["content"]) not in added:
-            if content not in ids:
-                ids[content] = max(ids.values()) + 1
-            added[content] = _entry({"normalized": False, **token, "special": True}, ids[content])
+            added[content] = _entry({"normalized": False, **token, "special": True}, number(content))
     for token in named.values():
         added[token["content"]]["special"] = True
 

@@ -1,0 +1,84 @@
+"""A copy of a conversation with a tag in each message, which shows where a template puts each."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping
+from typing import Any
+
+from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
+from shardwright.steps.tokens.template import Span, Template
+
+# Digits pass through every filter unchanged.
+CONTENT_TAG = "7301948265{}5628491037"
+_CALL_TAG = "8412059376{}6739502148"
+_CONTENT_TAGS = re.compile(CONTENT_TAG.format(r"(\d+?)"))
+
+
+def has_tag(text: str) -> bool:
+    return _CONTENT_TAGS.search(text) is not None
+
+
+class Proof:
+    def __init__(self, template: Template, messages: list[Message], tools: Any) -> None:
+        self.messages = [_tagged(message, index) for index, message in enumerate(messages)]
+        self.rendering = template.render(self.messages, tools)
+        self._originals = messages
+        matches = _CONTENT_TAGS.finditer(self.rendering.text)
+        self._tags = [(int(match[1]), match.start()) for match in matches if int(match[1]) < len(messages)]
+
+    def unrendered(self) -> int:
+        """How many messages lost their content. Raises Unusable if the assistant lost an answer or a call."""
+        shown = {index for index, _ in self._tags}
+        count = 0
+        for index, (tagged, message) in enumerate(zip(self.messages, self._originals, strict=True)):
+            lost = index not in shown and tagged.get("content") != message.get("content")
+            count += lost
+            if not is_assistant(message):
+                continue
+            calls = message.get("tool_calls")
+            if lost and not calls:
+                raise Unusable(f"the chat template leaves out the assistant's answer in message {index + 1}")
+            if tagged.get("tool_calls") != calls and _CALL_TAG.format(index) not in self.rendering.text:
+                raise Unusable(f"the chat template leaves out the tool calls of message {index + 1}")
+        return count
+
+    def confirms(self, turns: Mapping[int, Span]) -> bool:
+        """Whether each span, of the assistant's message of that index, holds that message and no other."""
+        ordered = sorted((start, stop, index) for index, (start, stop) in turns.items())
+        starts = [start for start, _, _ in ordered]
+        for index, at in self._tags:
+            place = bisect_right(starts, at) - 1
+            holder = ordered[place][2] if place >= 0 and at < ordered[place][1] else None
+            if holder != (index if is_assistant(self.messages[index]) else None):
+                return False
+        # A tool's result may repeat the name of the call, so that tag is only looked for.
+        return all(
+            self.rendering.text.find(_CALL_TAG.format(index), *turns.get(index, (0, 0))) >= 0
+            for index, (tagged, message) in enumerate(zip(self.messages, self._originals, strict=True))
+            if is_assistant(message) and tagged.get("tool_calls") != message.get("tool_calls")
+        )
+
+
+def _tagged(message: Message, index: int) -> Message:
+    tagged = dict(message)
+    content, tag = message.get("content"), CONTENT_TAG.format(index)
+    if isinstance(content, str) and content:
+        tagged["content"] = content + tag
+    elif isinstance(content, list):
+        tagged["content"] = [_appended(part, "text", tag) for part in content]
+    if calls := message.get("tool_calls"):
+        tag = _CALL_TAG.format(index)
+        tagged["tool_calls"] = [
+            call | {"function": _appended(call["function"], "name", tag)}
+            if "function" in call
+            else _appended(call, "name", tag)
+            for call in calls
+        ]
+    return tagged
+
+
+def _appended(record: Any, key: str, tag: str) -> Any:
+    holds_text = isinstance(record, dict) and isinstance(record.get(key), str)
+    return record | {key: record[key] + tag} if holds_text else record
