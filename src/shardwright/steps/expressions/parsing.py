@@ -29,33 +29,36 @@ _TOKEN = re.compile(
 # polars reads the clock while it parses, so these leave only a constant in the expression.
 _CLOCK = re.compile(r"\b(current_(date|time|timestamp)|localtime|localtimestamp)\b|\b(now|today)\s*\(")
 _RANDOM = re.compile(r"\b(rand|random|uuid|gen_random_uuid)\s*\(")
+_EQUALS_NULL = re.compile(r"(=|<>)\s*null\b")
 _OTHER_ROWS = re.compile(r"\bselect\b|\)\s*over\b")
 
 
 def parse(sql: str) -> Node:
     """Raises JobError for anything but one expression over one row."""
-    bare = _TOKEN.sub(lambda token: token[0] if token["word"] or token["number"] else " ", sql).lower()
+    bare = _TOKEN.sub(_without_text, sql).lower()
     if _CLOCK.search(bare):
         raise JobError(f"{sql!r} reads the clock, so no two runs would agree. Write the date itself.")
     if _RANDOM.search(bare):
         raise JobError(f"{sql!r} is random, so no two runs would agree. To sample rows, use a split step.")
     if _OTHER_ROWS.search(bare):
         raise _not_row_by_row(sql)
+    if _EQUALS_NULL.search(bare):
+        raise JobError(f"{sql!r} compares with NULL, which is never true. Write IS NULL or IS NOT NULL.")
+    spelt = _TOKEN.sub(_with_float_literals, sql)
     try:
-        tree = to_tree(pl.sql_expr(_TOKEN.sub(_with_float_literals, sql)))
+        tree = to_tree(pl.sql_expr(spelt))
         for node in walk(tree):
             _try_pattern(node)
     except POLARS_ERRORS as error:
         raise JobError(f"{sql!r} is not an SQL expression that polars knows: {reason(error)}") from None
     if any(kind_of(node) == "Selector" for node in walk(tree)):
         raise JobError(f"{sql!r} stands for several columns. Name each one.")
-    if kind_of(tree) == "Alias" and tree["Alias"][1] and kind_of(tree["Alias"][0]) != "Alias":
-        name = tree["Alias"][1]
-        if re.search(rf"""(?<![.>\s])\s*(?<=[\s)'"])["'`]?{re.escape(name)}["'`]?\s*$""", sql):
-            raise JobError(
-                f"{sql!r} has {name!r} left over at its end. An operator is missing, or a column's name "
-                "with a space in it needs double quotes."
-            )
+    if kind_of(tree) == "Alias" and not _parses(f"({spelt}\n)"):
+        # polars takes a stray last word for an alias, so that `n > 10k` would mean `n > 10`.
+        raise JobError(
+            f"{sql!r} has {tree['Alias'][1]!r} left over at its end. An operator is missing, or a "
+            "column's name with a space in it needs double quotes."
+        )
     if any(kind_of(node) in ("Agg", "Len", "Explode", "Over", "SubPlan") for node in walk(tree)):
         raise _not_row_by_row(sql)
     if any(map(_guesses_format, walk(tree))):
@@ -69,17 +72,29 @@ def parse(sql: str) -> Node:
 def require_row_by_row(sql: str, expression: pl.Expr, schema: pl.Schema) -> None:
     """polars' own verdict, which needs the types, on whatever `parse` has let through."""
     # Beside a column, a constant counts as one value for each row.
-    beside = pl.struct(expression.alias("value"), pl.col(schema.names()[0]).alias("other"))
+    beside = pl.struct(expression.alias("value"), pl.col(schema.names()[-1]).alias("other"))
     if not beside.meta.is_row_separable(schema=schema):
         raise _not_row_by_row(sql)
 
 
+def _without_text(token: re.Match[str]) -> str:
+    return "''" if token["quoted"] else " " if token["comment"] else token[0]
+
+
 def _with_float_literals(token: re.Match[str]) -> str:
     """polars takes 0.5 for a decimal, whose arithmetic rounds to the literal's digits."""
-    number = token["number"]
-    if not number or "." not in number or "e" in number.lower():
+    if not token["number"]:
         return token[0]
-    return f"{number}0e0"
+    number = token["number"].replace("_", "")
+    return f"{number}0e0" if "." in number and "e" not in number.lower() else number
+
+
+def _parses(sql: str) -> bool:
+    try:
+        pl.sql_expr(sql)
+    except POLARS_ERRORS:
+        return False
+    return True
 
 
 def _try_pattern(node: Node) -> None:
