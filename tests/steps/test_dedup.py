@@ -104,6 +104,7 @@ def test_near_copies_do_not_depend_on_shards_or_partitions(tmp_path, monkeypatch
     cut = build(job_of(tmp_path / "cut", [rows(*texts)], [NEAR], run={"shard_size": 20_000}))
     assert cut.shards["total"] > 3 and 70 < whole.rows < 115
     assert rows_of(cut.output) == rows_of(whole.output)
+    assert str(cut.report.steps).replace("/cut/", "/whole/") == str(whole.report.steps)
 
 
 @pytest.mark.parametrize("spell", [spaced, unspaced])
@@ -122,6 +123,14 @@ def test_share_of_planted_copies_removed(tmp_path, spell, threshold, low, high, 
     found = kept(job_of(tmp_path, files, [{"dedup": {"method": "near", "threshold": threshold}}]))
     assert found[:300] == [spell(words) for words in firsts]
     assert least <= (600 - len(found)) / 300 <= most
+
+
+def test_shared_boilerplate_neither_makes_copies_nor_hides_them(tmp_path):
+    rng = random.Random(0)
+    pages = [[*range(140), *rng.choices(range(1000, 9000), k=60)] for _ in range(600)]
+    copies = [[*page[:170], 999, *page[171:]] for page in pages]
+    found = kept(job_of(tmp_path, [rows(*map(spaced, pages)), rows(*map(spaced, copies))], [NEAR]))
+    assert found == [spaced(page) for page in pages]
 
 
 @BOTH

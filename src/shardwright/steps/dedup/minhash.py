@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -26,11 +27,10 @@ Signatures = NDArray[np.uint16]
 _GRAM = 5
 _EMPTY = np.uint64(2**64 - 1)
 _WEIGHTS = mix(np.arange(1, _GRAM + 1, dtype=np.uint64)) | np.uint64(1)
-# Texts are worked on in chunks whose arrays stay in the processor's cache.
-_CHUNK_BYTES = 1 << 18
+_FILL_CLASSES = (0, 1, 4, 16, 32, 64, 96, HASHES - 1)
+# Texts are worked on in chunks, which bounds the working arrays.
+_CHUNK_BYTES = 1 << 20
 _CHUNK_TEXTS = 1024
-# A longer text is read in pieces of this size, which loses the few 5-grams across each cut.
-_PIECE_BYTES = 1 << 20
 
 
 def sign(column: Column, tick: Callable[[], None]) -> Signatures:
@@ -53,9 +53,10 @@ def sign(column: Column, tick: Callable[[], None]) -> Signatures:
 
 
 def _least_of_long(text: memoryview, tick: Callable[[], None]) -> Words:
+    """Reads one text in pieces, which loses the few 5-grams across each cut."""
     least = np.full((1, HASHES), _EMPTY)
     while len(text):
-        size = min(len(text), _PIECE_BYTES)
+        size = min(len(text), _CHUNK_BYTES)
         while size < len(text) and text[size] & 0xC0 == 0x80:
             size += 1
         np.minimum(least, _least(text[:size], np.array([0, size])), out=least)
@@ -106,11 +107,12 @@ def _densify(least: Words) -> Signatures:
     filled = least != _EMPTY
     counts = np.count_nonzero(filled, axis=1)
     best = np.zeros(least.shape, np.uint8)
-    # Texts with equally many filled bins are done together.
-    for count in np.unique(counts[(counts > 0) & (counts < HASHES)]):
-        texts = np.flatnonzero(counts == count)
-        bins = np.flatnonzero(filled[texts]).reshape(len(texts), count) & (HASHES - 1)
-        best[texts] = ranks.take(bins.T, axis=0).min(axis=0)
+    # Texts with about as many filled bins are done together, each padded with its first filled bin.
+    for low, high in pairwise(_FILL_CLASSES):
+        if len(texts := np.flatnonzero((counts > low) & (counts <= high))):
+            bins = np.argsort(~filled[texts], axis=1, kind="stable")[:, :high]
+            bins = np.where(np.arange(high) < counts[texts, None], bins, bins[:, :1])
+            best[texts] = ranks.take(bins.T, axis=0).min(axis=0)
     chosen = lenders.take(best.astype(np.intp) * HASHES + np.arange(HASHES))
     values = least.take(chosen + (np.arange(len(least)) * HASHES)[:, None])
     # The salts make each bin keep other bits of a hash that many have borrowed.

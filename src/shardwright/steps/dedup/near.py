@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from shardwright.steps.base import Chore, Crew, Workspace
 from shardwright.steps.dedup import shuffle
+from shardwright.steps.dedup.losses import EXAMPLES
 from shardwright.steps.dedup.minhash import HASHES, Signatures
 from shardwright.steps.dedup.rows import Stretch, bounds_of, group_stretches
 from shardwright.steps.dedup.shuffle import LAYOUTS, Keys, Limits, Records, Slice
@@ -147,19 +148,24 @@ class Confirm(Chore):
         for load in shuffle.loads(workspace, "pair", self.candidates, self.limits):
             pairs = _distinct(shuffle.join("pair", [pairs, load]))
         signatures, base = _signatures(workspace, self.stretches), np.uint64(self.stretches[0].row)
-        confirmed = (
+        agreeing = [
             some.compress(
                 _agree(signatures[some["key"] - base], signatures[some["first"] - base], self.needed)
             )
             for some in _in_steps(pairs.compress(pairs["first"] >= base))
-        )
+        ]
+        confirmed = shuffle.join("pair", agreeing)
+        confirmed = confirmed.compress(shuffle.starts_of_runs(confirmed["key"]))
+        # One match makes a copy. Only a row that may become an example needs its earliest.
+        settled = np.zeros(len(signatures), np.bool_)
+        settled[confirmed["key"][EXAMPLES:] - base] = True
         questions = (
             shuffle.records(
                 "question", key=some["first"], row=some["key"], signature=signatures[some["key"] - base]
             )
-            for some in _in_steps(pairs.compress(pairs["first"] < base))
+            for some in _in_steps(pairs.compress((pairs["first"] < base) & ~settled[pairs["key"] - base]))
         )
-        return shuffle.write(workspace, confirmed), shuffle.write(workspace, questions)
+        return shuffle.write(workspace, [confirmed]), shuffle.write(workspace, questions)
 
 
 @dataclass(frozen=True)
