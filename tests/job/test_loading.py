@@ -84,6 +84,8 @@ def test_name_and_paths_start_at_the_file(load, tmp_path):
         ("name: !!python/name:os.system x", 3, "tags are not read"),
         ("name: ${NOT_SET_ANYWHERE}", 3, "NOT_SET_ANYWHERE is not set"),
         ("name: a\x00", 3, "control character"),
+        ("```", 3, "Markdown fence"),
+        ("name:\xa0a\nrun: {}", 3, "no-break"),
         ("---\nname: a", 4, "a second document"),
         ("name: " + "[" * 99 + "]" * 99, 3, "nested too deeply"),
     ],

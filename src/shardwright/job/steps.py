@@ -176,7 +176,7 @@ class StepSettings(Settings):
             raise ValueError("filter needs a condition, such as score > 0.5, or {fn: file.py:name}")
         if "map" in step and not isinstance(step["map"], dict):
             step["map"] = {"fn": step["map"]}
-        condition = step.get("filter")
+        condition: object = step.get("filter")
         if callable(condition) or (isinstance(condition, str) and _FUNCTION_IN_FILE.fullmatch(condition)):
             step["filter"] = {"fn": step["filter"]}
         return step

@@ -97,6 +97,11 @@ class _Builder:
         line = lines[mark.line] if mark and mark.line < len(lines) else ""
         if re.match(r" *\t", line):
             advice = "Indent with spaces, not tabs."
+        elif line.startswith("```"):
+            advice = "Remove the Markdown fence."
+        elif odd := re.search(r"(?m)(^ *|^[ -]*\w+:)[\xa0\u2000-\u200b\u202f\u3000]", self._text):
+            number = self._text.count("\n", 0, odd.end()) + 1
+            advice = f"Line {number} has a no-break or other unusual space where a plain one is needed."
         elif unclosed:
             advice = "Look for a missing colon, comma, quote or bracket."
         else:
