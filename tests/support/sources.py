@@ -1,5 +1,6 @@
 """Read a source as a build does, without writing a cache."""
 
+import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -54,6 +55,13 @@ def blocks_of(size):
         mock.patch.multiple(json_lines, FAST_FROM_BYTES=0, SAMPLE_LINES=2),
     ):
         yield
+
+
+@contextmanager
+def scratch():
+    """A fresh folder for each example of a property test."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 def listed(paths, output="/nowhere", base=None, **settings):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from shardwright.errors import BadFile
@@ -72,33 +72,11 @@ def _codec(name: str) -> tuple[Callable[[], Any], Any]:
 
 
 def inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Blocks of about BLOCK_BYTES, however small the members are."""
-    parts: list[bytes] = []
-    size = 0
-    try:
-        for part in _inflate_members(name, chunks):
-            if len(part) >= limits.BLOCK_BYTES * 2:
-                yield b"".join(parts)
-                yield from (
-                    part[at : at + limits.BLOCK_BYTES] for at in range(0, len(part), limits.BLOCK_BYTES)
-                )
-                parts, size = [], 0
-                continue
-            parts.append(part)
-            size += len(part)
-            if size >= limits.BLOCK_BYTES // 2:
-                yield b"".join(parts)
-                parts, size = [], 0
-    except BadFile:
-        yield b"".join(parts)  # So that the error gets the line at which the data stops.
-        raise
-    yield b"".join(parts)
-
-
-def _inflate_members(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Every member or frame in turn, at most BLOCK_BYTES at a time."""
     new_member, corrupt = _codec(name)
     member = None
-    for data in _sliced(chunks):
+    # Each member's end copies the input that is left, and a file may have a member a row.
+    for data in _sliced(chunks, 1 << 16):
         while data or (member and not member.needs_input):
             if member is None:
                 # Tapes and some writers pad with zeros.
@@ -109,8 +87,7 @@ def _inflate_members(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
                 part = member.decompress(data, limits.BLOCK_BYTES)
             except corrupt as error:
                 raise BadFile(f"the {name} data is corrupt ({error})", advice=_AGAIN) from None
-            if part:
-                yield part
+            yield from _sliced([part], limits.BLOCK_BYTES)
             data = b""
             if member.eof:
                 data, member = member.unused_data, None
@@ -118,6 +95,5 @@ def _inflate_members(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise BadFile(f"the {name} data is cut short", advice=_AGAIN)
 
 
-def _sliced(chunks: Iterator[bytes], size: int = 1 << 16) -> Iterator[bytes]:
-    """Each member's end copies the input that is left, and a file may have a member a row."""
+def _sliced(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
     return (chunk[at : at + size] for chunk in chunks for at in range(0, len(chunk), size))

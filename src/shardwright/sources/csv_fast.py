@@ -1,78 +1,104 @@
-"""Arrow's CSV parser, for text in which every quote is where RFC 4180 puts it."""
+"""The vectorised CSV parser, for text in which every quote is where RFC 4180 puts it.
+
+There, a delimiter or line end counts if an even number of quotes precede it.
+"""
 
 from __future__ import annotations
 
-import codecs
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv as arrow_csv
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.sources.csv_records import QUOTE, Dialect
-from shardwright.sources.lines import Offsets, find_all
+from shardwright.sources.encoding import is_utf8
+from shardwright.sources.lines import Lines, Offsets, find_all
 
-_CR, _LF = b"\r\n"
+_CR = ord("\r")
 
 
 class Parsed(NamedTuple):
-    table: pa.Table
-    # Where each row starts and stops; the last record may be a blank line, which ends at `consumed`.
+    columns: list[pa.Array]
+    # Where each row starts and stops, and where the last complete record does, which may be blank.
     starts: Offsets
     stops: Offsets
     consumed: int
 
 
 def misplaced_quotes(
-    data: bytes, quotes: Offsets, delimiter: bytes, *, inside: bool = False
+    data: bytes, quotes: Offsets, dialect: Dialect, *, inside: bool = False
 ) -> NDArray[np.bool_]:
     """For each quote in whole lines: whether it neither opens a cell, closes one, nor is one of a pair."""
     octets = np.frombuffer(data, np.uint8)
     opens = np.arange(len(quotes)) % 2 == inside
     # The byte before the first is the last, which is a line end as well.
-    neighbours = octets[np.where(opens, quotes - 1, quotes + 1)]
-    fits = (neighbours == delimiter[0]) | (neighbours == _LF) | (neighbours == QUOTE[0])
-    misplaced: NDArray[np.bool_] = ~(fits | (~opens & (neighbours == _CR)))
+    beside = octets[np.where(opens, quotes - 1, quotes + 1)]
+    fits = (beside == dialect.delimiter[0]) | (beside == dialect.line_end[0]) | (beside == QUOTE[0])
+    misplaced: NDArray[np.bool_] = ~(fits | (~opens & (beside == _CR)))
     return misplaced
 
 
-def parse_fast(data: bytes, line_ends: Offsets, dialect: Dialect, names: list[str]) -> Parsed | None:
-    """The complete records of whole lines, as text; None if the exact parser might differ."""
-    if dialect.line_end != b"\n" or data.startswith(codecs.BOM_UTF8):
-        return None
+def parse_fast(lines: Lines, dialect: Dialect, width: int) -> Parsed | None:
+    """The complete records, as text; None if any of them is odd."""
+    data = lines.data
     octets = np.frombuffer(data, np.uint8)
-    quotes = find_all(data, QUOTE) if dialect.quoted and QUOTE in data else line_ends[:0]
-    if misplaced_quotes(data, quotes, dialect.delimiter).any():
+    quotes = find_all(data, QUOTE) if dialect.quoted and QUOTE in data else lines.ends[:0]
+    if len(quotes) and misplaced_quotes(data, quotes, dialect).any():
         return None
-    if b"\r" in data:
-        returns = find_all(data, b"\r")
-        lone = returns[(octets[returns + 1] != _LF) & (octets[returns + 1] != _CR)]
-        if (quotes.searchsorted(lone) % 2 == 0).any():
-            return None  # Arrow would end a row there.
-    stops = line_ends[quotes.searchsorted(line_ends) % 2 == 0] + 1
-    if not len(stops):
+    stops = _outside(lines.ends, quotes) + 1
+    if not len(stops) or not is_utf8(data):
         return None
     consumed = int(stops[-1])
-    starts = np.concatenate([[0], stops[:-1]])
-    filled = (octets[starts] != _LF) & (octets[starts] != _CR)
-    try:
-        table = arrow_csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[:consumed]),
-            # One block, so that no quoted line end lies on an edge.
-            arrow_csv.ReadOptions(use_threads=False, block_size=consumed + 1, column_names=names),
-            arrow_csv.ParseOptions(
-                delimiter=dialect.delimiter.decode(),
-                quote_char='"' if dialect.quoted else False,
-                newlines_in_values=True,
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
-        )
-    except pa.ArrowInvalid:
+    starts, ends = np.concatenate([[0], stops[:-1]]), stops - 1
+    for _ in range(2):  # Python's csv module on Windows doubles the CR.
+        ends -= (ends > starts) & (octets[ends - 1] == _CR)
+    if not (filled := ends > starts).all():
+        starts, ends, stops = starts[filled], ends[filled], stops[filled]
+    delimiters = _outside(find_all(data, dialect.delimiter), quotes)
+    delimiters = delimiters[: delimiters.searchsorted(consumed)]
+    if not len(starts) or len(delimiters) != len(starts) * (width - 1) or (octets[ends - 1] == _CR).any():
         return None
-    return Parsed(table, starts[filled], stops[filled], consumed) if table.num_rows == filled.sum() else None
+    # Each cell's start and stop. They rise throughout only if each row has its share of the delimiters.
+    edges = np.empty((len(starts), width, 2), np.int32)
+    edges[:, 0, 0], edges[:, -1, 1] = starts, ends
+    edges[:, :-1, 1] = delimiters.reshape(len(starts), width - 1)
+    edges[:, 1:, 0] = edges[:, :-1, 1] + 1
+    if (edges[:, 0, 0] > edges[:, 0, 1]).any() or (edges[:, -1, 0] > edges[:, -1, 1]).any():
+        return None
+    columns = _cut_cells(data, edges, quotes[: quotes.searchsorted(consumed)])
+    return None if columns is None else Parsed(columns, starts, stops, consumed)
+
+
+def _outside(offsets: Offsets, quotes: Offsets) -> Offsets:
+    if not len(quotes):
+        return offsets
+    runs = np.diff(offsets.searchsorted(quotes), prepend=0, append=len(offsets))
+    return offsets[np.repeat(np.arange(len(runs)) % 2 == 0, runs)]
+
+
+def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[pa.Array] | None:
+    rows, width, _ = edges.shape
+    octets = np.frombuffer(data, np.uint8)
+    starts, stops = edges.reshape(-1, 2).T
+    empty = (starts == stops).reshape(rows, width)
+    escaped: set[int] = set()
+    if len(quotes):
+        quoted = octets[starts] == QUOTE[0]
+        if (octets[stops[quoted] - 1] != QUOTE[0]).any():
+            return None
+        closing = quotes[1::2]
+        doubled = closing[octets[closing + 1] == QUOTE[0]]
+        escaped = set(np.unique(stops.searchsorted(doubled) % width).tolist())
+        starts += quoted
+        stops -= quoted
+    # The cells and the gaps between them, as one array over the text itself.
+    spans = pa.StringArray.from_buffers(edges.size - 1, pa.py_buffer(edges), pa.py_buffer(data))
+    places = np.arange(0, edges.size, 2 * width, dtype=np.int32)
+    has_nulls = empty.any(axis=0) if empty.any() else np.zeros(width, bool)
+    columns = []
+    for index in range(width):
+        cells = spans.take(pa.array(places + 2 * index, mask=empty[:, index] if has_nulls[index] else None))
+        columns.append(pc.replace_substring(cells, '""', '"') if index in escaped else cells)
+    return columns

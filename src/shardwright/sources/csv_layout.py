@@ -10,7 +10,7 @@ from typing import NamedTuple
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.content import Content, line_end
-from shardwright.sources.csv_cells import NUMBER
+from shardwright.sources.csv_numbers import NUMBER
 from shardwright.sources.csv_records import Dialect, Record, parse_records
 from shardwright.sources.encoding import as_raw
 from shardwright.sources.progress import Reading

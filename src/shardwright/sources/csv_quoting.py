@@ -2,54 +2,75 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import dataclass
+
 import numpy as np
 
 from shardwright.errors import BadFile
 from shardwright.sources.content import open_content
 from shardwright.sources.csv_fast import misplaced_quotes
-from shardwright.sources.csv_records import QUOTE
-from shardwright.sources.lines import find_all, read_lines
+from shardwright.sources.csv_records import QUOTE, Dialect
+from shardwright.sources.lines import Lines, Offsets, find_all, read_lines
 from shardwright.sources.progress import Reading
 
-# So many doubled quotes before the first misplaced one are no accident.
-_CONVINCING_PAIRS = 20
-_TAB = b"\t"
+# So many signs of quoting before the first misplaced quote are no accident.
+_CONVINCING_SIGNS = 40
 
 
 def is_quoted(reading: Reading, width: int) -> bool:
     """Reads ahead as far as it takes, so that the answer is one for the whole file."""
     ahead = reading.look_ahead()
-    pairs, inside, starts_a_cell, encloses, lines_are_rows = 0, False, False, False, width > 1
-    try:
+    evidence = _Evidence(width)
+    # Reading meets a fault in the stream again, with its line.
+    with suppress(BadFile):
         for lines in read_lines(open_content(ahead).chunks, ahead):
-            octets = np.frombuffer(lines.data, np.uint8)
-            quotes, tabs = find_all(lines.data, QUOTE), find_all(lines.data, _TAB)
-            misplaced = misplaced_quotes(lines.data, quotes, _TAB, inside=inside)
-            sound = quotes[: misplaced.argmax()] if misplaced.any() else quotes
-            pairs += int((octets[sound[not inside :: 2] + 1] == QUOTE[0]).sum())
-            starts_a_cell |= bool(np.isin(octets[quotes - 1], list(b"\t\n")).any())
-            if pairs >= _CONVINCING_PAIRS:
-                return True
-            if misplaced.any():
-                return _as_text(reading) if starts_a_cell else False
-            breaks = np.concatenate([tabs, lines.ends, find_all(lines.data, b"\r")])
-            encloses |= bool((quotes.searchsorted(breaks) % 2 != inside).any())
-            pairs += width == 1 and b'""' in lines.data
-            widths = np.diff(tabs.searchsorted(lines.ends), prepend=0) + 1
-            lines_are_rows &= bool(
-                ((widths == width) | (np.diff(lines.ends, prepend=-1) <= 2) & (widths == 1)).all()
-            )
-            inside ^= len(quotes) % 2 == 1
-    except BadFile:
-        pass  # Reading meets it again, with its line.
-    if not inside and (pairs or (encloses and not lines_are_rows)):
+            evidence.add(lines)
+            if evidence.misplaced or evidence.signs >= _CONVINCING_SIGNS:
+                break
+    if evidence.says_quoted():
         return True
-    return _as_text(reading)
-
-
-def _as_text(reading: Reading) -> bool:
-    reading.note(
-        "cells start with a quote, but the file does not seem to quote its cells, so the quotes were kept. "
-        "Set source.options.quoted to settle it."
-    )
+    if evidence.starts_a_cell:
+        reading.note(
+            "cells start with a quote, but the file does not seem to quote its cells, "
+            "so the quotes were kept. Set source.options.quoted to settle it."
+        )
     return False
+
+
+@dataclass
+class _Evidence:
+    width: int
+    # What only a writer that quotes leaves: doubled quotes, and lone CRs within quotes.
+    signs: int = 0
+    misplaced: bool = False
+    inside: bool = False
+    starts_a_cell: bool = False
+    encloses_a_break: bool = False
+    # Whether each line has as many cells as the header if quotes mean nothing.
+    lines_are_rows: bool = True
+
+    def add(self, lines: Lines) -> None:
+        octets = np.frombuffer(lines.data, np.uint8)
+        quotes, tabs, returns = (find_all(lines.data, byte) for byte in (QUOTE, b"\t", b"\r"))
+        self.starts_a_cell |= bool(np.isin(octets[quotes - 1], list(b"\t\n")).any())
+        misplaced = misplaced_quotes(lines.data, quotes, Dialect(b"\t"), inside=self.inside)
+        self.misplaced = bool(misplaced.any())
+        sound_until = quotes[misplaced.argmax()] if self.misplaced else len(octets)
+
+        def enclosed(offsets: Offsets) -> int:
+            return int((quotes.searchsorted(offsets[offsets < sound_until]) % 2 != self.inside).sum())
+
+        self.signs += int((octets[quotes[quotes < sound_until] + 1] == QUOTE[0]).sum())
+        self.signs += enclosed(returns[octets[returns + 1] != ord("\n")])
+        self.encloses_a_break |= enclosed(tabs) + enclosed(lines.ends) > 0
+        widths = np.diff(tabs.searchsorted(lines.ends), prepend=0) + 1
+        blank = np.isin(octets[np.concatenate([[0], lines.ends[:-1] + 1])], list(b"\r\n"))
+        self.lines_are_rows &= self.width > 1 and bool(((widths == self.width) | blank).all())
+        self.inside ^= len(quotes) % 2 == 1
+
+    def says_quoted(self) -> bool:
+        if self.signs >= _CONVINCING_SIGNS:
+            return True
+        needed = self.signs > 0 or (self.encloses_a_break and not self.lines_are_rows)
+        return needed and not self.misplaced and not self.inside

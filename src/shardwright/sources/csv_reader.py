@@ -14,12 +14,12 @@ from shardwright.sources import limits
 from shardwright.sources.blocks import distinct_names
 from shardwright.sources.content import Content
 from shardwright.sources.csv_cells import CellBlock
-from shardwright.sources.csv_fast import parse_fast
+from shardwright.sources.csv_fast import Parsed, parse_fast
 from shardwright.sources.csv_layout import find_layout
 from shardwright.sources.csv_quoting import is_quoted
 from shardwright.sources.csv_records import QUOTE, Record, parse_records
 from shardwright.sources.encoding import as_raw, not_utf8
-from shardwright.sources.lines import Lines, Offsets, find_all, read_lines
+from shardwright.sources.lines import Lines, find_all, read_lines
 from shardwright.sources.progress import Reading
 
 _QUOTE_ADVICE = "If the file never quotes its cells, set source.options.quoted: false."
@@ -69,32 +69,22 @@ class _Table:
             return lines
         if self._quoting_is_open and QUOTE in lines.data:
             self._settle_quoting(len(self._names))
-        if self._header and (
-            lines.data.startswith(self._header) or self.dialect.line_end + self._header in lines.data
-        ):
-            self._reading.note(
-                "the header comes again further down, as when files are joined, and was kept there as a row."
-            )
-        parsed = None if final else parse_fast(lines.data, lines.ends, self.dialect, self._names)
-        if parsed:
-            columns, starts, stops, consumed = (
-                parsed.table.columns,
-                parsed.starts,
-                parsed.stops,
-                parsed.consumed,
-            )
-        else:
-            records = list(parse_records(lines.data, self.dialect, final=final))
-            consumed = records[-1].stop if records else 0
-            records = self._sound(records, lines)
-            columns = [
-                pa.array(cells, pa.binary()).view(pa.string())
-                for cells in zip(*(record.cells for record in records), strict=True)
-            ]
-            starts, stops = (np.array([record[field] for record in records], np.int64) for field in (1, 2))
-        if len(starts):
-            yield self._block(columns, lines, starts, stops)
-        return _after(lines, consumed)
+        parsed = None if final else parse_fast(lines, self.dialect, len(self._names))
+        parsed = parsed or self._parse_exactly(lines, final)
+        if len(parsed.starts):
+            yield self._block(parsed, lines)
+        return _after(lines, parsed.consumed)
+
+    def _parse_exactly(self, lines: Lines, final: bool) -> Parsed:
+        records = list(parse_records(lines.data, self.dialect, final=final))
+        rows = self._sound(records, lines)
+        columns = zip(*(row.cells for row in rows), strict=True)
+        return Parsed(
+            [pa.array(cells, pa.binary()).view(pa.string()) for cells in columns],
+            np.array([row.start for row in rows], np.int64),
+            np.array([row.stop for row in rows], np.int64),
+            records[-1].stop if records else 0,
+        )
 
     def _settle_quoting(self, width: int) -> None:
         self.dialect = self.dialect._replace(quoted=is_quoted(self._reading, width))
@@ -178,7 +168,8 @@ class _Table:
         advice = "If the file is laid out otherwise, set delimiter, skip_rows or quoted under source.options."
         return BadRow(cause, line, as_raw(raw), advice)
 
-    def _block(self, columns: list[pa.Array], lines: Lines, starts: Offsets, stops: Offsets) -> CellBlock:
+    def _block(self, parsed: Parsed, lines: Lines) -> CellBlock:
+        columns, starts, stops, _ = parsed
         source = self._reading.source
         if (
             all(column.null_count for column in columns)
@@ -187,6 +178,10 @@ class _Table:
             ).any()
         ):
             self._reading.note("rows that hold only delimiters were kept, as rows of nulls.")
+        alike = starts[stops - starts == len(self._header)]
+        alike = alike[np.frombuffer(lines.data, np.uint8)[alike] == sum(self._header[:1])]
+        if any(lines.data.startswith(self._header, start) for start in alike.tolist()):
+            self._reading.note("the header comes again further down, and was kept there as a row.")
         return CellBlock(
             {
                 name: column

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import struct
 from collections.abc import Iterator
+
+import pyarrow as pa
 
 from shardwright.errors import BadFile, BadRow
 
@@ -50,6 +53,16 @@ def transcode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
             decoder.setstate((b"", state[1]))
             yield decoder.decode(error.object[: error.start]).encode()
         raise BadFile(f"the text is not valid {encoding}", advice=ADVICE) from None
+
+
+def is_utf8(data: bytes) -> bool:
+    # Arrow checks without building a string.
+    offsets = pa.py_buffer(struct.pack("=2q", 0, len(data)))
+    try:
+        pa.LargeStringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def not_utf8(error: UnicodeDecodeError, line: int) -> BadRow:

@@ -21,6 +21,7 @@ from shardwright.columns.shape import JSON
 from shardwright.errors import excerpt
 from shardwright.job.type_spelling import TypeSpelling, parse_type
 from shardwright.sources.blocks import SourceBlock
+from shardwright.sources.csv_numbers import with_decimal_point
 
 _INTEGER = re.compile(r"[+-]?[0-9]+(\.0*)?")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
@@ -57,8 +58,7 @@ def fit_column(
     column = block.columns[name]
     is_number = pa.types.is_floating(arrow) or pa.types.is_integer(arrow) or pa.types.is_decimal(arrow)
     if block.holds_cells and decimal == "," and is_number:
-        # The point then groups thousands, and must not be taken for the decimal mark.
-        column = pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
+        column = with_decimal_point(column)
     elif (whole := _fit_whole(column, arrow)) is not None:
         return whole, {}
     else:

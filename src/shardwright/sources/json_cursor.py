@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class Cursor:
                 raise self.fault(describe_fault(error, "file", 0)) from None
             self._read_more()
         text = self._text[self._at : stop]
-        parsed, lone = repair_surrogates(parsed, text, 0, len(text))
+        parsed, lone = repair_surrogates(parsed, text)
         value = Value(parsed, self.line(), text, lone)
         self._at = stop
         return value
@@ -82,6 +83,24 @@ class Cursor:
     def items(self) -> Iterator[None]:
         """Stops before each element of the array that comes next; the caller takes it."""
         return self._separated("[", "]")
+
+    def values(self, separator: re.Pattern[str]) -> list[Value]:
+        """The values next in the buffer that are each followed by `separator`: the common case, quickly."""
+        self.peek()
+        text, at, line, values = self._text, self._at, self.line(), []
+        while len(values) < limits.BLOCK_LINES:
+            try:
+                parsed, stop = scan_value(text, at)
+            except (ValueError, RecursionError):
+                break
+            if not (following := separator.match(text, stop)):
+                break
+            raw = text[at:stop]
+            parsed, lone = repair_surrogates(parsed, raw)
+            values.append(Value(parsed, line, raw, lone))
+            line += text.count("\n", at, at := following.end())
+        self._at, self._counted, self._line = at, at, line
+        return values
 
     def members(self) -> Iterator[str]:
         """Stops before each value of the object that comes next; the caller takes it."""

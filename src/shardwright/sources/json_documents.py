@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 
 from shardwright.errors import BadFile, excerpt
@@ -14,6 +15,8 @@ from shardwright.sources.json_values import BlockMaker, not_an_object, scan_valu
 from shardwright.sources.progress import Reading
 
 _VALUES_SAMPLED = 16
+_COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
+_BEFORE_OBJECT = re.compile(r"[ \t\r\n]*(?=\{)")
 # Under such a key lie a file's rows; under another, such as `messages`, a part of its one row.
 _ROW_KEYS = {"data", "rows", "records", "items", "examples", "instances", "samples", "entries", "results"}
 _TURN_KEYS = {"messages", "conversation", "conversations", "turns", "dialog", "dialogue"}
@@ -95,7 +98,7 @@ def _skip_flat(cursor: Cursor) -> bool:
     if cursor.peek() != "[":
         cursor.value()
         return False
-    return {type(cursor.value().parsed) for _ in cursor.items()} == {dict}
+    return {value.text[0] for value in _elements(cursor)} == {"{"}
 
 
 def read_json_documents(content: Content, key: str | None, reading: Reading) -> Iterator[SourceBlock]:
@@ -119,7 +122,7 @@ def _batches(values: Iterator[Value], reading: Reading) -> Iterator[list[Value]]
         reading.count("surrogates_repaired", value.lone_surrogates)
         batch.append(value)
         size += len(value.text)
-        if size >= limits.BLOCK_BYTES:
+        if size >= limits.BLOCK_BYTES or len(batch) == limits.BLOCK_LINES:
             yield batch
             batch, size = [], 0
     yield batch
@@ -133,6 +136,7 @@ def _top_level_rows(cursor: Cursor) -> Iterator[Value]:
                 "more follows the array of rows", "A file holds one array, or objects in a row."
             )
     while cursor.peek():
+        yield from cursor.values(_BEFORE_OBJECT)
         yield cursor.value()
 
 
@@ -140,10 +144,10 @@ def _elements(cursor: Cursor) -> Iterator[Value]:
     """An array that starts with a string is one of texts."""
     of_texts = None
     for _ in cursor.items():
-        value = cursor.value()
-        is_text = isinstance(value.parsed, str)
-        of_texts = is_text if of_texts is None else of_texts
-        yield value._replace(parsed={"text": value.parsed}) if of_texts and is_text else value
+        for value in [*cursor.values(_COMMA), cursor.value()]:
+            is_text = isinstance(value.parsed, str)
+            of_texts = is_text if of_texts is None else of_texts
+            yield value._replace(parsed={"text": value.parsed}) if of_texts and is_text else value
 
 
 def _rows_under(cursor: Cursor, field: str) -> Iterator[Value]:

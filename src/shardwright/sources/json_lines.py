@@ -145,7 +145,7 @@ def _parse_odd_line(line: memoryview, number: int, reading: Reading) -> list[Row
             raise BadRow(cause, number, text) from None
         if not isinstance(value, dict):
             raise not_an_object(value, number, text)
-        row, lone = repair_surrogates(value, text, start, stop)
+        row, lone = repair_surrogates(value, text[start:stop])
         rows.append(row)
         repaired += lone
     reading.count("surrogates_repaired", repaired)

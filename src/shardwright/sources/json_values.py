@@ -37,11 +37,10 @@ def too_deep() -> str:
     return f"the row is nested deeper than the limit of {limits.MAX_NESTING} levels"
 
 
-def repair_surrogates(value: Any, text: str, start: int, stop: int) -> tuple[Any, int]:
-    """The `value` of `text[start:stop]` with U+FFFD for each lone surrogate, and how many those are."""
-    if not _SURROGATE.search(text, start, stop):
+def repair_surrogates(value: Any, text: str) -> tuple[Any, int]:
+    """The `value` of `text` with U+FFFD for each lone surrogate, and how many those are."""
+    if not _SURROGATE.search(text):
         return value, 0
-    text = text[start:stop]
     lone = sum(map(bool, _ESCAPE.findall(text)))
     if lone:
         value = json.loads(_ESCAPE.sub(lambda match: r"\ufffd" if match[1] else match[0], text))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from shardwright.errors import BadFile, DataError
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 4 << 20
+BLOCK_LINES = 1 << 17
 # How much of a file's start settles its format, layout and dialect.
 HEAD_BYTES = 1 << 20
 # A block of many sparse columns takes far more memory than its text, so it gets fewer rows.

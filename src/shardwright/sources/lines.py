@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,31 +44,61 @@ def find_all(data: bytes, byte: bytes) -> Offsets:
 
 def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") -> Iterator[Lines]:
     """Keeps `reading.lines`, and gives a fault in the stream the line at which it struck."""
-    unfinished: list[bytes | memoryview] = []
-    size = 0
+    try:
+        for data, terminated in _whole_lines(chunks, end):
+            ends = _find_line_ends(data, end)
+            if len(data) > limits.MAX_ROW_BYTES:
+                too_long = np.flatnonzero(np.diff(ends, prepend=-1) - 1 > limits.MAX_ROW_BYTES)
+                if len(too_long):
+                    raise limits.row_too_large(reading.lines + int(too_long[0]) + 1)
+            for index in range(0, len(ends), limits.BLOCK_LINES):
+                some = ends[index : index + limits.BLOCK_LINES]
+                start = ends[index - 1] + 1 if index else 0
+                reading.lines += len(some)
+                yield Lines(
+                    data[start : some[-1] + 1], some - start, reading.lines - len(some) + 1, terminated
+                )
+    except BadFile as fault:
+        fault.line = fault.line or reading.lines + 1
+        raise
 
-    def finish(terminated: bool) -> Lines:
-        data = b"".join(unfinished)
-        unfinished.clear()
-        lines = Lines(data, find_all(data, end), reading.lines + 1, terminated)
-        if lines.ends[0] > limits.MAX_ROW_BYTES:
-            raise limits.row_too_large(lines.first)
-        reading.lines += len(lines.ends)
-        return lines
+
+def _find_line_ends(data: bytes, end: bytes) -> Offsets:
+    """Where lines are long, skipping from one end to the next beats testing every byte."""
+    if end == b"\n" and len(data) <= _SCAN_BYTES and data.count(end, 0, 1 << 14) < 32 and len(data) > 1 << 14:
+        return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
+    return find_all(data, end)
+
+
+def _whole_lines(chunks: Iterator[bytes], end: bytes) -> Iterator[tuple[bytes, bool]]:
+    """About BLOCK_BYTES at a time, copied once. Only an unterminated last line comes with False."""
+    whole: list[bytes | memoryview] = []
+    unfinished: list[bytes] = []
+    size = unfinished_size = 0
+
+    def drain() -> Iterator[tuple[bytes, bool]]:
+        data = b"".join(whole)
+        whole.clear()
+        if data:
+            yield data, True
 
     try:
         for chunk in chunks:
             if stop := chunk.rfind(end) + 1:
-                unfinished.append(memoryview(chunk)[:stop])
-                yield finish(terminated=True)
-                size = 0
+                whole += [*unfinished, memoryview(chunk)[:stop]]
+                size += unfinished_size + stop
+                unfinished, unfinished_size = [], 0
             unfinished.append(chunk[stop:])
-            size += len(chunk) - stop
-            if size > limits.MAX_ROW_BYTES:
-                raise limits.row_too_large(reading.lines + 1)
-    except BadFile as fault:
-        fault.line = fault.line or reading.lines + 1
+            unfinished_size += len(chunk) - stop
+            if size >= limits.BLOCK_BYTES * 3 // 4:
+                yield from drain()
+                size = 0
+            if unfinished_size > limits.MAX_ROW_BYTES:
+                raise limits.row_too_large(None)
+    except BadFile:
+        yield from drain()
         raise
-    if size:
-        unfinished.append(end)
-        yield finish(terminated=False)
+    yield from drain()
+    if unfinished_size:
+        data, unfinished = b"".join([*unfinished, end]), []
+        yield data, False

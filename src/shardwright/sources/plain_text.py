@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.encoding import not_utf8
-from shardwright.sources.lines import Lines, read_lines
+from shardwright.sources.encoding import is_utf8, not_utf8
+from shardwright.sources.lines import Lines, find_all, read_lines
 from shardwright.sources.progress import Reading
 
 # A row's first line, and its text.
@@ -35,17 +35,14 @@ def _without_crs(lines: Lines) -> bytes:
 
 def _line_blocks(lines: Lines, reading: Reading) -> Iterator[SourceBlock]:
     data = _without_crs(lines)
-    ends = lines.ends if len(data) == len(lines.data) else np.flatnonzero(np.frombuffer(data, np.uint8) == 10)
-    offsets = np.concatenate([[0], ends - np.arange(len(ends))]).astype(np.int32)
-    texts = pa.StringArray.from_buffers(
-        len(ends), pa.py_buffer(offsets), pa.py_buffer(data.replace(b"\n", b""))
-    )
-    try:
-        texts.validate(full=True)
-    except pa.ArrowInvalid:
+    if not is_utf8(data):
         yield from _blocks(list(enumerate(data.split(b"\n")[:-1], lines.first)), reading)
-    else:
-        yield SourceBlock({"text": texts}, lines.numbers(), lambda index: texts[index].as_py())
+        return
+    ends = lines.ends if len(data) == len(lines.data) else find_all(data, b"\n")
+    offsets = np.concatenate([[0], ends - np.arange(len(ends))]).astype(np.int32)
+    joined = pa.py_buffer(data.replace(b"\n", b""))
+    texts = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), joined)
+    yield SourceBlock({"text": texts}, lines.numbers(), lambda index: texts[index].as_py())
 
 
 def _blocks(samples: list[_Sample], reading: Reading) -> Iterator[SourceBlock]:

@@ -56,7 +56,7 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
         if is_http(file.url):
             # One request from start to end, since many servers know no ranges.
             with filesystem.open(path, "rb", block_size=0) as handle:
-                yield from _gather(_read_handle(handle))
+                yield from _read_handle(handle)
             return
         stop = file.size if stop is None else min(stop, file.size)
         yield from _fetch_ahead(filesystem, path, start, stop)
@@ -67,17 +67,6 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
 def _read_handle(handle: IO[bytes]) -> Iterator[bytes]:
     while chunk := handle.read(limits.BLOCK_BYTES):
         yield chunk
-
-
-def _gather(packets: Iterator[bytes]) -> Iterator[bytes]:
-    gathered = bytearray()
-    for packet in packets:
-        gathered += packet
-        if len(gathered) >= limits.BLOCK_BYTES // 2:
-            yield bytes(gathered)
-            gathered.clear()
-    if gathered:
-        yield bytes(gathered)
 
 
 def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[bytes]:
