@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 
 EXCERPT_CHARACTERS = 160
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class ShardwrightError(Exception):
@@ -63,6 +65,15 @@ class CodeError(DataError):
     """A step raised on these rows. Unlike other faults in the data, it may pass on another attempt."""
 
 
+class Mishap(DataError):
+    """An attempt met a failed read or write, or an error that nobody foresaw. The next one may not."""
+
+
+def is_own_frame(filename: str) -> bool:
+    """Whether a frame is the product's or the import system's, and so only noise to the user."""
+    return filename.startswith((_PACKAGE_FOLDER, "<frozen ")) or filename.endswith("importlib/__init__.py")
+
+
 def describe_place(file: str, line: int | None, last_line: int | None = None) -> str:
     """`a.jsonl, line 3`, or `a.jsonl, lines 3 to 9`."""
     if line is None:
@@ -74,6 +85,10 @@ def describe_place(file: str, line: int | None, last_line: int | None = None) ->
 def printable(text: str) -> str:
     """`text` with every control character spelt out, so that data cannot drive a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(line if line.isprintable() else printable(line) for line in text.split("\n"))
 
 
 def excerpt(text: str, length: int = EXCERPT_CHARACTERS) -> str:

@@ -8,8 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shardwright.build.pulse import Position
+from shardwright.errors import ShardwrightError
 
 Listener = Callable[[int, str], None]
+
+
+class Stopped(ShardwrightError):
+    """The run was told to stop."""
 
 
 @dataclass
@@ -22,6 +27,8 @@ class Phase:
     tasks_done: int = 0
     bytes_done: int = 0
     rows_done: int = 0
+    # If set, the silence after which it has stalled, in place of the job's.
+    limit: float | None = None
     began: float = field(default_factory=time.monotonic)
     # Of the attempts under way, by any key.
     running: dict[object, Position] = field(default_factory=dict)
@@ -45,13 +52,18 @@ class Monitor:
         self.redact = redact
         self.listeners: list[Listener] = []
         self.phase = Phase("starting")
-        self.last_tick = time.monotonic()
+        self.ticks = 0
+        # Why the run is to stop, once it is.
+        self.stop_reason: str | None = None
 
     def tick(self) -> None:
-        self.last_tick = time.monotonic()
+        """Say that the run moves. Every long loop and wait calls this, so it is also where a run stops."""
+        if self.stop_reason:
+            raise Stopped(self.stop_reason)
+        self.ticks += 1
 
-    def begin(self, title: str, tasks: int = 0, size: int = 0) -> Phase:
-        self.phase = Phase(title, tasks, size)
+    def begin(self, title: str, tasks: int = 0, size: int = 0, limit: float | None = None) -> Phase:
+        self.phase = Phase(title, tasks, size, limit=limit)
         self.tick()
         return self.phase
 

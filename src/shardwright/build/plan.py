@@ -76,6 +76,12 @@ class Plan:
         damaged = marked_damaged(self.store)
         return not damaged or damaged.isdisjoint([*self.ledger.work, *(part.path for part in newest.parts)])
 
+    def changed_files(self) -> list[SourceFile]:
+        """Those that the newest version was not built from, as they are now and with these settings."""
+        same_settings = self.ledger and self.ledger.settings == self.settings and not self.force
+        known = self.ledger.sources if self.ledger and same_settings else {}
+        return [file for file in self.listing.files if known.get(file.name) != file_digest(file)]
+
     def describe_left_out(self) -> str | None:
         left_out = self.listing.left_out
         if not left_out:

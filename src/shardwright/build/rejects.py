@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from shardwright.build.workspace import TaskWorkspace
 from shardwright.cache.blobs import BlobWriter
-from shardwright.cache.manifest import Manifest
+from shardwright.cache.manifest import Manifest, Rejects
 from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
 from shardwright.errors import DataError
@@ -59,9 +59,18 @@ class RejectLog:
         return self._blob.keep() if self._blob else ""
 
 
-def read_rejects(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
-    """`file`, `line`, `reason` and `raw` of all that a version set aside, in source order."""
-    for (file, offset), group in groupby(manifest.report.rejects, lambda r: (r.file, r.line_offset)):
-        entries = [json.loads(line) for blob in group for line in store.read(blob.path).splitlines()]
-        for entry in sorted(entries, key=lambda entry: entry["line"] or 0):
-            yield {"file": file, **entry, "line": entry["line"] and entry["line"] + offset}
+def rejects_by_shard(manifest: Manifest) -> list[list[Rejects]]:
+    """A shard has a blob for each stage in which it set something aside."""
+    return [list(blobs) for _, blobs in groupby(manifest.report.rejects, lambda r: (r.file, r.line_offset))]
+
+
+def read_rejects(blobs: Sequence[Rejects], store: Store, tick: Callable[[], None]) -> list[dict[str, Any]]:
+    """`file`, `line`, `reason` and `raw` of all that one shard set aside, in source order."""
+    entries = []
+    for blob in blobs:
+        for entry in map(json.loads, store.read(blob.path).splitlines()):
+            entries.append(
+                {"file": blob.file, **entry, "line": entry["line"] and entry["line"] + blob.line_offset}
+            )
+        tick()
+    return sorted(entries, key=lambda entry: entry["line"] or 0)

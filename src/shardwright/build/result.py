@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from shardwright.build.plan import Plan
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import copy_newest
+from shardwright.steps.registry import check_steps
 
 
 @dataclass
@@ -24,6 +25,7 @@ class RunResult:
     shards: dict[str, int]
     rows_rejected: int
     _manifest: Manifest = field(repr=False)
+    _was_up_to_date: bool = field(default=False, repr=False)
     seconds: float = 0.0
     # None where there was nothing to do, so that no flow was run.
     flow_run_id: str | None = None
@@ -52,7 +54,6 @@ def finished_result(plan: Plan) -> RunResult | None:
         # is none the worse if this fails.
         with suppress(PermissionError):
             copy_newest(plan.store)
-        return result_of(plan, plan.newest, plan.ledger.shards, 0)
-    for step in plan.steps:
-        step.check()
+        return replace(result_of(plan, plan.newest, plan.ledger.shards, 0), _was_up_to_date=True)
+    check_steps(plan.job, plan.steps)
     return None

@@ -29,20 +29,20 @@ _POLL_SECONDS = 0.2
 
 
 @contextmanager
-def claim_output(plan: Plan, monitor: Monitor) -> Iterator[None]:
-    """Keep `gc` away from the cache for the length of a run."""
+def claim_output(plan: Plan, monitor: Monitor, flow_run_id: str | None = None) -> Iterator[list[str]]:
+    """Keep `gc` away from the cache for the length of a run. Yields the flow runs that were killed on it."""
     store = plan.store
     monitor.begin(f"writing to {store.location}")
-    with explain_full_disk(store), hold_lease(store, "run") as lease:
-        # No ticks here: a `gc` that never ends is a stall like any other.
+    with explain_full_disk(store), hold_lease(store, "run", flow_run_id) as lease:
         monitor.begin(f"waiting for `gc` to finish with {store.location}")
         deadline = time.monotonic() + plan.job.run.stall_timeout
         while lease.others("gc"):
             if time.monotonic() > deadline:
                 raise ShardwrightError(f"`gc` is still at work on {store.location}. Run the job after it.")
             time.sleep(_POLL_SECONDS)
+            monitor.tick()
         try:
-            yield
+            yield lease.clear_expired()
         finally:
             with suppress(OSError):
                 store.clear_drafts()
@@ -78,7 +78,7 @@ def _with_kept(error: ShardwrightError, builder: Builder) -> ShardwrightError:
     if finished and not isinstance(error, JobError):
         kept = f"{counted(len(finished), 'finished shard')} {'is' if len(finished) == 1 else 'are'} kept."
         if not isinstance(error, DataError):
-            return ShardwrightError(f"{error}\n{kept}")
+            return type(error)(f"{error}\n{kept}")
         error.advice = f"{error.advice} {kept}".lstrip()
     return error
 
@@ -101,8 +101,8 @@ def publish_build(builder: Builder, manifest: Manifest, monitor: Monitor) -> Run
     return result_of(plan, published, len(shards), sum(shard.built for shard in shards))
 
 
-def build_here(plan: Plan, executor: Executor, monitor: Monitor, max_rows: int | None = None) -> RunResult:
+def build_here(plan: Plan, executor: Executor, monitor: Monitor) -> RunResult:
     """A whole run without Prefect."""
     with claim_output(plan, monitor):
-        builder = build_shards(plan, executor, monitor, max_rows)
+        builder = build_shards(plan, executor, monitor)
         return publish_build(builder, concat(builder), monitor)

@@ -14,7 +14,7 @@ from shardwright.build.records import Record, Unsettled, save_record
 from shardwright.build.rejects import RejectLog
 from shardwright.build.sink import Sink
 from shardwright.build.stages import Stage
-from shardwright.build.step_runner import StepRunner, step_name
+from shardwright.build.step_runner import StepRunner, runs_user_code, step_name
 from shardwright.build.task import Lessons, Task
 from shardwright.build.workspace import TaskWorkspace, open_workspace
 from shardwright.cache.store import Store
@@ -24,7 +24,6 @@ from shardwright.errors import BadFile, StepError
 from shardwright.job.model import RunSettings
 from shardwright.sources.reader import source_schema
 from shardwright.steps.base import Gatherer, Sieve
-from shardwright.steps.user.call import UserCall
 from shardwright.steps.user.importer import unlisted_imports
 from shardwright.steps.user.map import Map
 
@@ -50,6 +49,8 @@ class ShardTask(Task):
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
+        if isinstance(self.feed, SourceFeed) and self.feed.piece.index:
+            self.line_remark = " of that piece"
 
     def activity(self, at: Position) -> str:
         step = self.stage.steps.get(at.phase)
@@ -117,7 +118,7 @@ class ShardTask(Task):
         record.steps |= {runner.index: runner.report for runner in runners}
         record.rows_rejected, record.rejects = rejects.count, rejects.close()
         record.blobs = workspace.blobs
-        if any(isinstance(step, UserCall) or step.kind == "schema" for step in self.stage.steps.values()):
+        if any(map(runs_user_code, self.stage.steps.values())):
             record.imports = unlisted_imports()
         return record
 

@@ -109,7 +109,7 @@ class StepRunner:
         except (ShardwrightError, KeyboardInterrupt):
             raise
         except BaseException as error:  # sys.exit() and a Rust panic are not Exceptions.
-            if is_full_disk(error) or (isinstance(error, OSError) and not isinstance(self.step, UserCall)):
+            if is_full_disk(error) or (isinstance(error, OSError) and not runs_user_code(self.step)):
                 raise
             failure = error
         if len(batch) == 1:
@@ -127,7 +127,7 @@ class StepRunner:
     def _fault(self, error: BaseException) -> CodeError:
         if isinstance(error, WrongReturn | UnstorableValue):
             return CodeError(f"{self.name}: {error}")
-        trace = user_traceback(error) if isinstance(self.step, UserCall) else ""
+        trace = user_traceback(error) if runs_user_code(self.step) else ""
         return CodeError(f"{self.name} raised {type(error).__name__}: {error}", trace=trace)
 
     def _set_aside(self, fault: DataError, batch: Batch, index: int) -> None:
@@ -167,6 +167,10 @@ class StepRunner:
     def typed(self, block: Block) -> pa.Table:
         assert self.gate is not None
         return self.gate.admit_or_forget(block)
+
+
+def runs_user_code(step: Step) -> bool:
+    return isinstance(step, UserCall) or step.kind == "schema"
 
 
 def step_name(index: int, step: Step) -> str:

@@ -40,6 +40,8 @@ class Task(ABC):
     label: str
     # Bytes that it reads, for the progress bar.
     size = 0
+    # To follow a line's number where that does not count from the file's start.
+    line_remark = ""
 
     @abstractmethod
     def run(self, pulse: Pulse, lessons: Lessons) -> Record: ...
@@ -62,14 +64,26 @@ class Executor(Protocol):
         """
 
 
+class _RelayedPulse(Pulse):
+    def __init__(self, tick: Callable[[], None]) -> None:
+        super().__init__()
+        self._relay = tick
+
+    def tick(self) -> None:
+        self._relay()
+
+
 class InlineExecutor:
-    """Runs tasks in this process, once each and with no time limit: for small local inputs."""
+    """Runs tasks in this process, once each: for small inputs and no code of the user's."""
+
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
 
     def run(self, tasks: Iterable[Task], count: int, done: Callable[[Task, Outcome], None]) -> None:
         for task in tasks:
             outcome: Outcome
             try:
-                outcome = task.run(Pulse(), Lessons())
+                outcome = task.run(_RelayedPulse(self._tick), Lessons())
             except ShardwrightError as error:
                 outcome = error
             done(task, outcome)

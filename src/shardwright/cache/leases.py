@@ -30,6 +30,7 @@ class _Holder(msgspec.Struct):
     purpose: str
     machine: str
     pid: int
+    flow_run_id: str | None
 
 
 def _machine() -> str:
@@ -41,9 +42,9 @@ def _machine() -> str:
 
 
 class Lease:
-    def __init__(self, store: Store, purpose: Purpose) -> None:
+    def __init__(self, store: Store, purpose: Purpose, flow_run_id: str | None) -> None:
         self._store = store
-        self._content = msgspec.json.encode(_Holder(purpose, _machine(), os.getpid()))
+        self._content = msgspec.json.encode(_Holder(purpose, _machine(), os.getpid(), flow_run_id))
         self.path = f"{layout.LEASES}/{uuid.uuid4().hex}"
 
     def renew(self) -> None:
@@ -53,15 +54,18 @@ class Lease:
         """How many other live leases there are for `purpose`."""
         return sum(holder.purpose == purpose for holder in self._survey()[0])
 
-    def expired(self) -> list[str]:
-        return self._survey()[1]
+    def clear_expired(self) -> list[str]:
+        """Remove the leases of the dead, and return the flow runs that they leave unfinished."""
+        expired = self._survey()[1]
+        self._store.delete(list(expired))
+        return [holder.flow_run_id for holder in expired.values() if holder.flow_run_id]
 
-    def _survey(self) -> tuple[list[_Holder], list[str]]:
+    def _survey(self) -> tuple[list[_Holder], dict[str, _Holder]]:
         leases = self._store.list(layout.LEASES)
         # Our own lease tells the time by the store's clock, which need not agree with ours.
         own = leases.pop(self.path, None)
         now = own.modified if own else time.time()
-        live, expired = [], []
+        live, expired = [], {}
         for path, entry in leases.items():
             with suppress(FileNotFoundError, msgspec.DecodeError):
                 holder = msgspec.json.decode(self._store.read(path), type=_Holder)
@@ -69,7 +73,10 @@ class Lease:
                     is_live = _is_running(holder.pid, entry.modified)
                 else:
                     is_live = not now - entry.modified > EXPIRY_SECONDS
-                live.append(holder) if is_live else expired.append(path)
+                if is_live:
+                    live.append(holder)
+                else:
+                    expired[path] = holder
         return live, expired
 
 
@@ -85,8 +92,8 @@ def _is_running(pid: int, renewed: float) -> bool:
 
 
 @contextmanager
-def hold_lease(store: Store, purpose: Purpose) -> Iterator[Lease]:
-    lease, released = Lease(store, purpose), threading.Event()
+def hold_lease(store: Store, purpose: Purpose, flow_run_id: str | None = None) -> Iterator[Lease]:
+    lease, released = Lease(store, purpose, flow_run_id), threading.Event()
 
     def keep_renewing() -> None:
         while not released.wait(_RENEW_SECONDS):

@@ -129,9 +129,10 @@ def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collec
         markers = store.list(layout.DAMAGED).keys() & map(damage_marker, doomed)
         # Manifests go first, so that no version that can be opened ever lacks a file.
         manifests = map(layout.manifest_path, result.versions_removed)
-        for path in [*manifests, *doomed, *markers, *lease.expired()]:
+        for path in [*manifests, *doomed, *markers]:
             store.delete([path])
             tick()
+        lease.clear_expired()
         result.files_removed, result.bytes_freed = len(doomed), sum(doomed.values())
     return result
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
+from shardwright.errors import JobError
 from shardwright.job.model import Job
 from shardwright.steps.base import Step
 
@@ -31,9 +34,25 @@ def make_steps(job: Job) -> list[Step]:
         settings = getattr(entry, entry.kind)
         kind = "filter_fn" if entry.kind == "filter" and not isinstance(settings, str) else entry.kind
         module, _, name = _CLASSES[kind].rpartition(".")
-        steps.append(getattr(import_module(f"shardwright.steps.{module}"), name)(settings, job.base))
+        with _placed(job, len(steps)):
+            steps.append(getattr(import_module(f"shardwright.steps.{module}"), name)(settings, job.base))
     if job.checks is not None:
         from shardwright.steps.schema.step import schema_steps
 
-        steps += schema_steps(job.checks, job.base)
+        with _placed(job, len(steps)):
+            steps += schema_steps(job.checks, job.base)
     return steps
+
+
+def check_steps(job: Job, steps: Sequence[Step]) -> None:
+    for index, step in enumerate(steps):
+        with _placed(job, index):
+            step.check()
+
+
+@contextmanager
+def _placed(job: Job, index: int) -> Iterator[None]:
+    try:
+        yield
+    except JobError as error:
+        raise JobError(f"{job.place_of_step(index)}: {error}") from None

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from shardwright.cache.layout import digest
-from shardwright.errors import JobError, SetupError
+from shardwright.errors import JobError, SetupError, is_own_frame
 from shardwright.job.model import locate
 from shardwright.steps.user import importer
 from shardwright.steps.user.local_modules import (
@@ -27,8 +27,6 @@ from shardwright.steps.user.local_modules import (
     read_module,
 )
 from shardwright.steps.user.object_digest import ObjectDigest
-
-_PACKAGE_FOLDER = str(Path(__file__).parents[2]) + os.sep
 
 
 class UserCode:
@@ -152,11 +150,6 @@ def _pickle_with(value: object, modules: set[str]) -> bytes:
         for module in added:
             cloudpickle.unregister_pickle_by_value(module)
     return bytes(cloudpickle.dumps(value))
-
-
-def is_own_frame(filename: str) -> bool:
-    """Whether a frame is the product's or the import system's, and so only noise to the user."""
-    return filename.startswith((_PACKAGE_FOLDER, "<frozen ")) or filename.endswith("importlib/__init__.py")
 
 
 def user_traceback(error: BaseException) -> str:

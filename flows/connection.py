@@ -1,0 +1,119 @@
+"""A run's dealings with the Prefect server, none of which may hold it up for long."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+from uuid import UUID
+
+from prefect import get_client
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.settings import get_current_settings, temporary_settings
+
+from shardwright.build.clock import Stopwatch
+from shardwright.build.watching import in_thread
+from shardwright.errors import ShardwrightError
+from shardwright.job.secrets import public_url
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 20
+_ours = contextvars.ContextVar("shardwright_run", default=False)
+
+
+def is_nested() -> bool:
+    """Whether the caller is a flow or task of the user's, whose connection the run then shares."""
+    return bool(FlowRunContext.get() or TaskRunContext.get())
+
+
+def is_configured() -> bool:
+    return is_nested() or bool(get_current_settings().api.url)
+
+
+def _not_ours(record: logging.LogRecord) -> bool:
+    return not _ours.get()
+
+
+def keep_off_console() -> None:
+    """From here on in this context, Prefect logs to its server alone: the terminal is the run's."""
+    _ours.set(True)
+    for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs", "prefect._internal"):
+        for handler in logging.getLogger(name).handlers:
+            if isinstance(handler, PrefectConsoleHandler) or name == "prefect._internal":
+                handler.addFilter(_not_ours)
+
+
+@contextmanager
+def connected(api_url: str | None) -> Iterator[None]:
+    """Use the given server, or else the user's."""
+    keep_off_console()
+    updates: dict[Any, Any] = {"PREFECT_API_REQUEST_TIMEOUT": ANSWER_SECONDS, "PREFECT_CLIENT_MAX_RETRIES": 2}
+    # Prefect read the environment when it was imported, which may be long ago.
+    if url := api_url or (None if is_nested() else os.environ.get("PREFECT_API_URL")):
+        updates["PREFECT_API_URL"] = url
+    if url and url != get_current_settings().api.url:
+        flush(2)  # The events worker would go on sending to the server that it first met.
+    with temporary_settings(updates):
+        yield
+
+
+def within(seconds: float, work: Callable[[], T], tick: Callable[[], None] = lambda: None) -> T:
+    """The result of a call to the server. If it is late, raises TimeoutError and leaves it to itself."""
+    future, waited = in_thread(work, "prefect"), Stopwatch()
+    while not wait([future], 0.05).done and waited.read() < seconds:
+        tick()
+    if not future.done():
+        raise TimeoutError(f"no answer in {seconds:g} s")
+    return future.result()
+
+
+def require_server(tick: Callable[[], None]) -> None:
+    def ask() -> Exception | None:
+        with get_client(sync_client=True) as client:
+            return client.api_healthcheck()
+
+    try:
+        problem = within(ANSWER_SECONDS, ask, tick)
+    except TimeoutError as error:
+        problem = error
+    if problem:
+        url = public_url(str(get_current_settings().api.url))
+        raise ShardwrightError(
+            f"the Prefect server at {url} does not answer: {problem}\n"
+            "Start it, or unset PREFECT_API_URL to let the run start its own."
+        )
+
+
+def flush(seconds: float) -> bool:
+    """Send the logs and events that are queued. What is not sent in time is dropped.
+
+    Prefect would otherwise wait for them when the interpreter exits, for ever if its server is frozen.
+    """
+    services = [
+        service for kind in (EventsWorker, APILogWorker) for service in list(kind._instances.values())
+    ]
+    sending = [(service._loop, service._task) for service in services]
+    late = wait([service._drain(at_exit=True) for service in services], seconds).not_done
+    for loop, task in sending if late else ():
+        if loop and task:
+            loop.call_soon_threadsafe(task.cancel)
+    return not late
+
+
+def wait_until_recorded(flow_run_id: UUID, task_runs: int) -> None:
+    """Task runs reach the database a moment after their events, and our own server is about to be ended."""
+    runs = {"flow_runs": {"id": {"any_": [str(flow_run_id)]}}}
+    ended = {"task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}}}
+    with get_client(sync_client=True) as client:
+        for _ in range(100):
+            if client.request("POST", "/task_runs/count", json=runs | ended).json() >= task_runs:
+                return
+            time.sleep(0.05)

@@ -1,0 +1,56 @@
+"""Run a job from the command line or from Python."""
+
+from __future__ import annotations
+
+import gc
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from shardwright.build.result import RunResult
+from shardwright.build.watching import watched
+from shardwright.display.progress import show_progress
+from shardwright.display.summary import run_summary
+from shardwright.errors import ShardwrightError
+from shardwright.flows.run import Run
+from shardwright.job.model import Job
+
+_IMPORT_SECONDS = 300
+
+
+def run_job(job: Job, *, force: bool = False) -> RunResult:
+    """Returns or raises within the job's limits, and leaves no process behind."""
+    run = Run(job, force=force)
+    with show_progress(run.monitor), closing(run):
+        result = watched(lambda: _plan_and_build(run), run.monitor, job.run.stall_timeout)
+        result.seconds = round(time.monotonic() - run.began, 3)
+        run.monitor.info(run_summary(result))
+    return result
+
+
+def _plan_and_build(run: Run) -> RunResult:
+    plan = run.plan()
+    if run.outcome is None:
+        # The processes boot while this one imports.
+        server = run.start_server()
+        run.start_workers(plan)
+        run.monitor.begin("starting Prefect and Dask", limit=_IMPORT_SECONDS)
+        with _quick_imports():
+            from shardwright.flows.pipeline import run_flow
+
+        run_flow(run, plan, server)
+    if isinstance(run.outcome, RunResult):
+        return run.outcome
+    raise run.outcome or ShardwrightError("the flow ended without a result")
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Imports make many objects and no garbage, so collecting meanwhile only wastes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,106 @@
+"""The flow: plan → shards → concat → publish."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import TYPE_CHECKING
+
+from prefect import flow
+from prefect.states import Cancelled, Completed, Failed, State
+
+from shardwright.build.clock import Stopwatch
+from shardwright.build.concat import concat
+from shardwright.build.monitor import Stopped
+from shardwright.build.plan import Plan
+from shardwright.build.result import RunResult
+from shardwright.build.session import build_shards, claim_output, publish_build
+from shardwright.build.watching import in_thread
+from shardwright.display.summary import headline
+from shardwright.errors import ShardwrightError
+from shardwright.flows import connection
+from shardwright.flows.run import Run
+from shardwright.flows.story import Story
+from shardwright.tasks.cluster import Cluster
+from shardwright.tasks.dask_executor import DaskExecutor, literal_name
+
+if TYPE_CHECKING:
+    from shardwright.flows.server import LocalServer
+
+FLOW_NAME = "shardwright"
+# How long a finished run waits for Prefect to take note, and how long an interrupted one does.
+_RECORD_SECONDS = 15
+_RECORD_SECONDS_WHEN_STOPPED = 2.2
+
+
+def build_and_publish(run: Run, plan: Plan, cluster: Cluster, story: Story) -> RunResult:
+    """The body of the flow."""
+    executor = DaskExecutor(cluster, run.job, run.monitor)
+    with claim_output(plan, run.monitor, str(story.flow_run_id)) as killed_runs, story.following(executor):
+        story.mark_crashed(killed_runs)
+        story.as_task("plan", lambda: story.tell_plan(plan))
+        builder = build_shards(plan, executor, run.monitor)
+        manifest = story.as_task("concat", lambda: concat(builder))
+        result = story.as_task("publish", lambda: publish_build(builder, manifest, run.monitor))
+    result.seconds = round(time.monotonic() - run.began, 3)
+    result.flow_run_id = str(story.flow_run_id)
+    return result
+
+
+def final_state(run: Run, story: Story, work: Callable[[], RunResult]) -> State:
+    """Do the work, and put its end as a state: an exception would fill Prefect's log with our frames."""
+    try:
+        with story.logging():
+            run.outcome = result = work()
+    except Exception as error:
+        run.outcome = error
+        message = run.monitor.redact(str(error) or repr(error))
+        story.tell_failure(message)
+        return Cancelled(message=message) if isinstance(error, Stopped) else Failed(message=message)
+    story.tell_result(result)
+    return Completed(message=headline(result))
+
+
+def run_flow(run: Run, plan: Plan, server: LocalServer | None) -> None:
+    """Run the flow for a plan that has work to do, and leave the outcome in `run`."""
+    monitor, story = run.monitor, Story(run)
+    cluster = run.start_cluster(plan)
+
+    @flow(name=FLOW_NAME, flow_run_name=literal_name(run.job.name), persist_result=False, retries=0)
+    def build() -> State:
+        return final_state(run, story, lambda: build_and_publish(run, plan, cluster, story))
+
+    def build_and_record() -> None:
+        state = build(return_state=True)
+        if run.outcome is None:
+            raise ShardwrightError(f"Prefect did not start the flow: {state.message}")
+        if not nested:
+            connection.flush(_RECORD_SECONDS)
+        if server:
+            connection.wait_until_recorded(story.flow_run_id, story.task_runs)
+
+    nested = connection.is_nested()
+    with connection.connected(server and server.api_url):
+        monitor.begin("waiting for the Prefect server", limit=3 * connection.ANSWER_SECONDS)
+        if server:
+            server.wait_until_ready(monitor.tick)
+        elif not nested:
+            connection.require_server(monitor.tick)
+        flow_thread = in_thread(build_and_record, "flow")
+        recording: Stopwatch | None = None
+        while not wait([flow_thread], 0.05).done:
+            if run.outcome is not None or monitor.stop_reason:
+                recording = recording or Stopwatch()
+                monitor.ticks += 1
+                if recording.read() > (
+                    _RECORD_SECONDS_WHEN_STOPPED if monitor.stop_reason else _RECORD_SECONDS
+                ):
+                    break
+        problem = flow_thread.exception() if flow_thread.done() else "it does not answer"
+        if problem and not nested:
+            connection.flush(0.2)
+    if problem and run.outcome is None:
+        raise ShardwrightError(monitor.stop_reason or f"the Prefect server did not start the run: {problem}")
+    if problem:
+        monitor.warn(f"the Prefect server's record of this run is incomplete: {problem}")

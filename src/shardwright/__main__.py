@@ -1,0 +1,3 @@
+from shardwright.cli.main import main
+
+main()

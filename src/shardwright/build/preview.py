@@ -1,0 +1,76 @@
+"""The first rows of a job, by a real build of as little of its source as gives them."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from shardwright.build.monitor import Monitor
+from shardwright.build.plan import Plan, list_source
+from shardwright.build.records import Record
+from shardwright.build.session import build_shards
+from shardwright.build.sink import read_outputs
+from shardwright.build.task import Executor
+from shardwright.cache.store import Store, open_store
+from shardwright.columns.convert import to_rows
+from shardwright.columns.type_names import decode_schema
+from shardwright.errors import StepError
+from shardwright.job.model import Job
+from shardwright.job.units import counted
+from shardwright.steps.registry import check_steps, make_steps
+
+_GROWTH = 8
+# A filter that keeps next to nothing must not turn a preview into the whole job.
+_MAX_ROWS = 200_000
+_MAX_FILES = 64
+
+
+def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[dict[str, Any]]:
+    steps = make_steps(job)
+    check_steps(job, steps)
+    listing = list_source(job, monitor)
+    split = listing.files[0].split if listing.files else ""
+    every_file = [file for file in listing.files if file.split == split]
+    job = job.model_copy(
+        update={"run": job.run.model_copy(update={"shard_size": sys.maxsize, "max_bad_rows": 1.0})}
+    )
+    files, max_rows = 1, 2 * count + 1
+    while True:
+        has_more = files < min(len(every_file), _MAX_FILES)
+        with tempfile.TemporaryDirectory(prefix="shardwright-preview-") as scratch:
+            plan = Plan(job, open_store(scratch), steps, replace(listing, files=every_file[:files]), None)
+            try:
+                shards = build_shards(plan, executor, monitor, max_rows).shards
+            except StepError:
+                # The column that it lacks may come later.
+                if not has_more and max_rows >= _MAX_ROWS:
+                    raise
+                files, max_rows = _MAX_FILES, _MAX_ROWS
+                continue
+            cut = next((n for n, shard in enumerate(shards) if shard.records[0].rows_read >= max_rows), None)
+            # Rows after a file that was cut short are not the first ones.
+            records = [shard.records[-1] for shard in shards[: None if cut is None else cut + 1]]
+            rows = _first_rows(plan.store, records, split, count)
+        if len(rows) == count or (cut is None and files >= len(every_file)):
+            return rows
+        if max_rows >= _MAX_ROWS if cut is not None else not has_more:
+            read = sum(shard.records[0].rows_read for shard in shards)
+            monitor.warn(
+                f"the first {counted(read, 'row')} of the source give only {counted(len(rows), 'row')}"
+            )
+            return rows
+        files, max_rows = (files * _GROWTH, max_rows) if cut is None else (files, max_rows * _GROWTH**2)
+
+
+def _first_rows(store: Store, records: Sequence[Record], split: str, count: int) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for record in records:
+        if split in record.outputs:
+            for batch in read_outputs(store, {split: record.outputs[split]}, decode_schema(record.schema)):
+                rows += to_rows(batch.table.slice(0, count - len(rows)))
+                if len(rows) == count:
+                    return rows
+    return rows

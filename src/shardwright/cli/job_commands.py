@@ -1,0 +1,169 @@
+"""The commands that take a job."""
+
+import os
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from shardwright.cli.options import AsJson, Force, JobFile, Overrides, RowCount
+from shardwright.cli.output import print_json, print_lines, print_rows, say
+from shardwright.errors import JobError
+
+_SHARDS_LISTED = 20
+_UI_PORT = 4200
+
+
+def run(
+    job: JobFile, /, *, overrides: Overrides = None, force: Force = False, as_json: AsJson = False
+) -> None:
+    """Build what is new, and publish it."""
+    from shardwright.job.loading import load_job
+
+    loaded = load_job(job, overrides or ())
+    from shardwright.flows.launch import run_job
+
+    result = run_job(loaded, force=force)
+    if as_json:
+        print_json(result._as_json())
+
+
+def plan(
+    job: JobFile, /, *, overrides: Overrides = None, force: Force = False, as_json: AsJson = False
+) -> None:
+    """Say what a run would build, and why. Writes nothing."""
+    from shardwright.build.forecast import Forecast, forecast
+    from shardwright.build.monitor import Monitor
+    from shardwright.build.plan import make_plan
+    from shardwright.build.watching import watched
+    from shardwright.display.summary import aligned
+    from shardwright.job.loading import load_job
+    from shardwright.job.units import counted
+
+    loaded = load_job(job, overrides or ())
+    monitor = Monitor(loaded.redact)
+
+    def look() -> Forecast:
+        made = make_plan(loaded, monitor, force=force)
+        if left_out := made.describe_left_out():
+            say(left_out)
+        return forecast(made, monitor)
+
+    found = watched(look, monitor, loaded.run.stall_timeout)
+    count = len(found.to_build)
+    if as_json:
+        shards = {"total": found.total, "to_build": count, "reused": found.total - count}
+        reasons = [{"shard": shard, "reason": reason} for shard, reason in found.to_build]
+        print_json(
+            {
+                "shards": shards,
+                "up_to_date": found.up_to_date,
+                "build": reasons,
+                "removed": found.removed_files,
+            }
+        )
+        return
+    state = "up to date" if found.up_to_date else f"{count:,} to build, {found.total - count:,} reused"
+    listed = [*found.to_build, *((name, "removed") for name in found.removed_files)]
+    print_lines(
+        [f"{loaded.name}: {counted(found.total, 'shard')}, {state}", *aligned(listed[:_SHARDS_LISTED])]
+    )
+    if len(listed) > _SHARDS_LISTED:
+        print(f"  and {len(listed) - _SHARDS_LISTED:,} more, which --json lists")
+    print_lines(filter(None, [found.remark]))
+
+
+def preview(
+    job: JobFile, /, *, rows: RowCount = 5, overrides: Overrides = None, as_json: AsJson = False
+) -> None:
+    """Show the first rows as the steps leave them. Writes nothing."""
+    from shardwright.tasks.supervisor import Child
+
+    with closing(Child()) as child:  # Started first, so that it imports while this process does.
+        from shardwright.build.monitor import Monitor
+        from shardwright.build.preview import preview as first_rows
+        from shardwright.build.watching import watched
+        from shardwright.job.loading import load_job
+        from shardwright.tasks.child_executor import ChildExecutor
+
+        loaded = load_job(job, overrides or ())
+        monitor = Monitor(loaded.redact)
+        monitor.listeners.append(lambda level, text: say(text))
+        with closing(ChildExecutor(child, loaded.run.model_copy(update={"retries": 0}), monitor)) as executor:
+            found = watched(
+                lambda: first_rows(loaded, rows, executor, monitor), monitor, loaded.run.stall_timeout
+            )
+    print_rows(found, as_json=as_json)
+
+
+def init(
+    source: Annotated[str, Parameter(help="A file, folder, glob or URL.")],
+    /,
+    *,
+    output: Annotated[str, Parameter(name=["-o", "--output"], help="The job file to write.")] = "job.yaml",
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented job file from a look at the data."""
+    from shardwright.build.monitor import Monitor
+    from shardwright.build.watching import watched
+    from shardwright.job.secrets import public_url
+    from shardwright.sources.suggest import suggest_job
+
+    target = Path(output)
+    if target.exists():
+        raise JobError(f"{output} exists already. Name another file with -o.")
+    stays = "://" in source or os.path.isabs(source) or source.startswith("~")
+    written_as = source if stays else os.path.relpath(source, target.parent)
+    monitor = Monitor(public_url)
+    monitor.begin("looking at the source")
+    text = watched(lambda: suggest_job(source, f"cache/{target.stem}", written_as=written_as), monitor, 120)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(text, encoding="utf-8")
+    say(f"wrote {output}. Next: `shardwright preview {output}`, then `shardwright run {output}`.")
+    if as_json:
+        print_json({"job": output})
+
+
+def serve(
+    *jobs: Annotated[str, Parameter(help="Job files.")],
+    port: Annotated[
+        int | None, Parameter(help=f"Of the UI; by default {_UI_PORT}, or else any free one.")
+    ] = None,
+) -> None:
+    """Run jobs on their schedules, and from the Prefect UI."""
+    from shardwright.flows.run import has_prefect_api
+    from shardwright.flows.server import LocalServer
+    from shardwright.job.loading import load_job
+    from shardwright.steps.registry import check_steps, make_steps
+
+    loaded = [(Path(job).absolute(), load_job(job)) for job in jobs]
+    if not loaded:
+        raise JobError("name at least one job file")
+    if len({job.name for _, job in loaded}) < len(loaded):
+        raise JobError("two of these jobs have the same name. Give each its own `name`.")
+    for _, job in loaded:
+        check_steps(job, make_steps(job))
+    with ExitStack() as started:
+        server = None
+        if not has_prefect_api():
+            if port is None:
+                with suppress(OSError):
+                    server = LocalServer(ui=True, port=_UI_PORT)
+            server = started.enter_context(server or LocalServer(ui=True, port=port or 0))
+            say("starting a Prefect server")
+        from shardwright.flows.serving import serve as serve_jobs
+
+        serve_jobs(loaded, server, say)
+
+
+def schema() -> None:
+    """Print the JSON Schema of job files, for editors."""
+    import json
+
+    from shardwright.job.json_schema import job_json_schema
+
+    print(json.dumps(job_json_schema(), indent=2))
+
+
+COMMANDS = (run, plan, preview, init, serve, schema)

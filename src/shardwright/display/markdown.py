@@ -1,0 +1,74 @@
+"""The summary artifact of a run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from shardwright.build.rejects import read_rejects, rejects_by_shard
+from shardwright.build.result import RunResult
+from shardwright.cache.store import open_store
+from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
+from shardwright.display.summary import headline, remarks, row_flow
+from shardwright.errors import describe_place, excerpt
+from shardwright.job.model import Job
+from shardwright.job.units import format_duration
+
+_MAX_TABLE_ROWS = 40
+_MAX_COLUMNS = 8
+_REJECTS_SHOWN = 10
+_ROWS_SHOWN = 3
+
+
+def as_text(value: object) -> str:
+    """Markdown that shows exactly this text: every mark is an entity, so none can start a link or a tag."""
+    text = f"{value:,}" if isinstance(value, int) else excerpt(str(value), 300)
+    return re.sub(
+        r"[!-+/:-@\[-`{-~]|(?<=www)\.|^-", lambda mark: f"&#{ord(mark[0])};", text, flags=re.IGNORECASE
+    )
+
+
+def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float, str]], retries: int) -> str:
+    manifest, store = result._manifest, open_store(job.location, job.output.storage_options)
+
+    def text(value: object) -> str:
+        return as_text(job.redact(value) if isinstance(value, str) else value)
+
+    def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+        body = [f"| {' | '.join(map(text, row))} |" for row in islice(rows, _MAX_TABLE_ROWS)]
+        top = [f"### {title}", "", f"| {' | '.join(map(text, header))} |", "|---" * len(header) + "|"]
+        return [*top, *body, ""] if body else []
+
+    sample = sample_table(store, manifest)
+    shown = sample.schema.names[:_MAX_COLUMNS]
+    every_reject = (
+        r for blobs in rejects_by_shard(manifest) for r in read_rejects(blobs, store, lambda: None)
+    )
+    rejects = islice(every_reject, _REJECTS_SHOWN)
+    lines = [text(headline(result)), ""]
+    lines += [f"Attempts that were retried: {retries:,}", ""] * bool(retries)
+    lines += section("Rows", ["step", "rows", "remarks"], row_flow(manifest))
+    lines += [*(f"- {text(remark)}" for remark in remarks(manifest.report, result.output)), ""]
+    lines += section("Schema", ["column", "type"], manifest.columns.items())
+    lines += section(
+        "Slowest shards",
+        ["shard", "time"],
+        ((label, format_duration(seconds)) for seconds, label in sorted(slowest, reverse=True)),
+    )
+    lines += section(
+        "Rejects",
+        ["where", "reason", "raw"],
+        (
+            (describe_place(r["file"], r["line"]), r["reason"], excerpt(job.redact(r["raw"][:1000])))
+            for r in rejects
+        ),
+    )
+    lines += section(
+        f"Lengths, in a sample of {sample.num_rows:,} rows",
+        ["column", *PERCENTILES],
+        ((name, *points) for name, points in length_percentiles(sample).items()),
+    )
+    rows = first_rows(sample.select(shown), _ROWS_SHOWN) if shown else []
+    lines += section("First rows", shown, ([brief(value) for value in row.values()] for row in rows))
+    return "\n".join(lines)

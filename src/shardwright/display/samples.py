@@ -1,0 +1,64 @@
+"""A quick look into a published cache: a few rows, and how long its values are."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.cache.manifest import Manifest
+from shardwright.cache.parts import decode_batch
+from shardwright.cache.store import Store
+from shardwright.columns.convert import to_rows
+from shardwright.errors import excerpt
+
+_SAMPLED_BATCHES = 8
+_MAX_SAMPLED_BYTES = 64 << 20
+PERCENTILES = {"min": 0, "10%": 10, "median": 50, "90%": 90, "99%": 99, "max": 100}
+
+
+def sample_table(store: Store, manifest: Manifest) -> pa.Table:
+    """Record batches from evenly spread places, starting with the first."""
+    parts = manifest.parts
+    ends = np.cumsum([len(part.batch_rows) for part in parts])
+    total = int(ends[-1]) if parts else 0
+    batches, size = [], 0
+    for number in sorted({total * step // _SAMPLED_BATCHES for step in range(_SAMPLED_BATCHES) if total}):
+        index = int(np.searchsorted(ends, number, side="right"))
+        part = parts[index]
+        within = number - int(ends[index]) + len(part.batch_rows)
+        if size + part.batch_bytes[within] <= _MAX_SAMPLED_BYTES:
+            size += part.batch_bytes[within]
+            start = part.offset + sum(part.batch_bytes[:within])
+            batches.append(
+                decode_batch(store.read(part.path, start, start + part.batch_bytes[within]), manifest.schema)
+            )
+            batches[-1].validate(full=True)
+    return pa.Table.from_batches(batches, manifest.schema)
+
+
+def length_percentiles(table: pa.Table) -> dict[str, list[int]]:
+    """Of each text column in characters, and of each list column in items."""
+    found = {}
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if pa.types.is_string(column.type) or pa.types.is_list(column.type):
+            measure = pc.utf8_length if pa.types.is_string(column.type) else pc.list_value_length
+            lengths = [np.from_dlpack(chunk) for chunk in measure(column).drop_null().chunks if len(chunk)]
+            if lengths:
+                points = np.percentile(np.concatenate(lengths), list(PERCENTILES.values()), method="nearest")
+                found[name] = points.tolist()
+    return found
+
+
+def first_rows(table: pa.Table, count: int) -> list[dict[str, Any]]:
+    return to_rows(table.slice(0, count))
+
+
+def brief(value: object, length: int = 100) -> str:
+    """A value on one short line."""
+    shortened = value[:length] if isinstance(value, list | str | bytes) else value
+    text = json.dumps(shortened, ensure_ascii=False, default=str)
+    return excerpt(text, length)

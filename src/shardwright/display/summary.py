@@ -1,0 +1,96 @@
+"""What became of a version's rows, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from shardwright.build.result import RunResult
+from shardwright.cache.manifest import Manifest, Report, StepReport
+from shardwright.errors import describe_place
+from shardwright.job.units import counted, format_duration, format_size
+
+
+def row_flow(manifest: Manifest) -> list[tuple[str, int, str]]:
+    """For reading, each step and writing: its name, the rows after it, and a remark."""
+    report = manifest.report
+    unparsed = report.rows_rejected - sum(step.rejected for step in report.steps)
+    read = [f"{counted(report.files, 'file')}, {format_size(report.bytes_read)}"]
+    read += [f"{unparsed:,} rejected"] * bool(unparsed) + _counts(report.counts)
+    splits = ", ".join(f"{split} {rows:,}" for split, rows in manifest.split_rows.items())
+    return [
+        ("read", report.rows_read, ", ".join(read)),
+        *((step.step, step.rows_out, _step_remark(step)) for step in report.steps),
+        ("written", report.rows_written, splits),
+    ]
+
+
+def _counts(counts: dict[str, int]) -> list[str]:
+    return [
+        f"{number:,} {what.replace('_', ' ')}" for what, number in counts.items() if number and what != "rows"
+    ]
+
+
+def _step_remark(step: StepReport) -> str:
+    changes = {"dropped": step.dropped, "rejected": step.rejected, "more": step.added, "fewer": -step.added}
+    remarks = [f"{number:,} {what}" for what, number in changes.items() if number > 0] + _counts(step.counts)
+    if step.details.get("fill") is not None:
+        remarks.append(f"{step.details['fill']:.2%} full")
+    return ", ".join(remarks)
+
+
+def remarks(report: Report, location: str) -> list[str]:
+    """All that the user should know and that is not a count."""
+    lines = [
+        f"column {found.column!r} is stored as JSON, since no Arrow type holds all its values: "
+        f"first at {describe_place(found.file, found.line)}"
+        for found in report.json_columns
+    ]
+    lines += report.notes
+    for step in report.steps:
+        lines += [
+            f"{step.step}: {pair['removed']} is a copy of {pair['kept']}"
+            for pair in step.details.get("examples", ())[:3]
+        ]
+    if report.rejects:
+        aside = [
+            counted(n, what)
+            for what, n in (("row", report.rows_rejected), ("file", report.files_rejected))
+            if n
+        ]
+        lines.append(f"{' and '.join(aside)} set aside: see `shardwright rejects {location}`")
+    return lines
+
+
+def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Indented columns, with numbers to the right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  "
+        + "  ".join(
+            text.rjust(width) if isinstance(cell, int) else text.ljust(width)
+            for cell, text, width in zip(row, texts, widths, strict=True)
+        ).rstrip()
+        for row, texts in zip(rows, cells, strict=True)
+    ]
+
+
+def headline(result: RunResult) -> str:
+    shards = result.shards
+    if result._was_up_to_date:
+        return (
+            f"{result.name}: nothing to do, version {result.version} of {result.output} is up to date "
+            f"({counted(result.rows, 'row')}, {counted(shards['reused'], 'shard')} reused)"
+        )
+    return (
+        f"{result.name}: published version {result.version} to {result.output} in "
+        f"{format_duration(result.seconds)} "
+        f"({counted(shards['built'], 'shard')} built, {shards['reused']:,} reused)"
+    )
+
+
+def run_summary(result: RunResult) -> str:
+    manifest = result._manifest
+    return "\n".join(
+        [headline(result), *aligned(row_flow(manifest)), *remarks(manifest.report, result.output)]
+    )

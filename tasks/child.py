@@ -1,0 +1,89 @@
+"""The process in which tasks, and so the user's code, run. Its supervisor may kill it at any moment."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import json
+import logging
+import mmap
+import pickle
+import signal
+import socket
+import sys
+import traceback
+from importlib import import_module
+
+from shardwright.build.pulse import PULSE_BYTES, Pulse
+from shardwright.errors import Mishap, ShardwrightError
+from shardwright.tasks.messages import FRAME_LENGTH, LOG_MARK
+
+# Ignored by default, so it is harmless before the handler is in place.
+STACK_SIGNAL = signal.SIGURG
+_CHATTY_LIBRARIES = ("aiobotocore", "botocore", "httpx", "httpx2", "numexpr", "urllib3")
+
+
+class _ImportTicker:
+    """Importing a large library takes long, but it moves."""
+
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse = pulse
+        self._asked: set[str] = set()
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> None:
+        if fullname not in self._asked:  # A loop that keeps trying a missing module does not move.
+            self._asked.add(fullname)
+            self._pulse.tick()
+
+
+class _MarkedFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{LOG_MARK}{record.levelno} {json.dumps(super().format(record))}"
+
+
+def _forward_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_MarkedFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    for name in _CHATTY_LIBRARIES:
+        logging.getLogger(name).setLevel(logging.WARNING)
+
+
+def _run(payload: bytes, pulse: Pulse) -> object:
+    try:
+        task, lessons = pickle.loads(payload)
+        return task.run(pulse, lessons)
+    except ShardwrightError as error:
+        return error
+    except Exception as error:
+        # A failed read or write speaks for itself. Anything else is a bug, or a store's own error.
+        trace = "" if isinstance(error, OSError) else traceback.format_exc()
+        return Mishap(f"{type(error).__name__}: {error}", trace=trace)
+
+
+def main(channel_fd: int, pulse_fd: int, stack_fd: int) -> None:
+    faulthandler.enable(stack_fd)
+    faulthandler.register(STACK_SIGNAL, stack_fd)
+    pulse = Pulse(mmap.mmap(pulse_fd, PULSE_BYTES))
+    sys.meta_path.insert(0, _ImportTicker(pulse))
+    _forward_logging()
+    gc.disable()
+    import_module("shardwright.build.shard")
+    gc.freeze()
+    gc.enable()
+    # Rows are many small containers without cycles, which the default threshold scans over and over.
+    gc.set_threshold(50_000, 20, 20)
+
+    channel = socket.socket(fileno=channel_fd)
+    channel.setblocking(True)
+    channel.set_inheritable(False)
+    incoming = channel.makefile("rb")
+    while header := incoming.read(FRAME_LENGTH.size):
+        outcome = _run(incoming.read(FRAME_LENGTH.unpack(header)[0]), pulse)
+        reply = bytes([isinstance(outcome, BaseException)]) + pickle.dumps(outcome)
+        del outcome  # An error's traceback holds the shard's batches.
+        channel.sendall(FRAME_LENGTH.pack(len(reply)) + reply)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,198 @@
+"""Run a task in a child process, and stop it from outside when it passes a limit.
+
+Nothing inside a process can stop a blocked read or a regex that holds the GIL. A kill can.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import selectors
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import IO
+
+import psutil
+
+from shardwright.build import pulse
+from shardwright.build.clock import Stopwatch
+from shardwright.build.pulse import PULSE_BYTES, Position, Pulse
+from shardwright.job.units import format_duration, format_size
+from shardwright.tasks.child import STACK_SIGNAL
+from shardwright.tasks.child_output import OutputLines, format_stack
+from shardwright.tasks.lifeline import TiedProcess
+from shardwright.tasks.messages import FRAME_LENGTH, Beat, Ended, Limits, Message, Returned, Stuck
+
+_POLL_SECONDS = 0.05
+BEAT_SECONDS = 0.4
+# Loading a large shared library shows no progress, and is slow on a cold or busy machine.
+_MIN_STALL_WHILE_STARTING = 10
+_DEFAULT_ENVIRONMENT = {
+    # Every worker has a core to itself, so libraries that start a thread for each core only collide.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    **dict.fromkeys(("POLARS_MAX_THREADS", "RAYON_NUM_THREADS"), "1"),
+    "TOKENIZERS_PARALLELISM": "false",
+    # glibc would hand each block's memory back to the kernel, and fault it in again for the next.
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class Child:
+    """Lives from task to task, until one of them has to be stopped."""
+
+    def __init__(self) -> None:
+        self._files = ExitStack()
+        self._channel, theirs = socket.socketpair()
+        self._output, their_output = socket.socketpair()
+        for ours in (self._channel, self._output):
+            self._files.enter_context(ours).setblocking(False)
+        self._stacks = self._files.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        with theirs, their_output, _shared_file() as memory:
+            memory.truncate(PULSE_BYTES)
+            self._pulse = Pulse(mmap.mmap(memory.fileno(), PULSE_BYTES))
+            shared = (theirs.fileno(), memory.fileno(), self._stacks.fileno())
+            self._process = TiedProcess(
+                "shardwright.tasks.child",
+                shared,
+                output=their_output.fileno(),
+                environment=_DEFAULT_ENVIRONMENT | dict(os.environ),
+                pass_fds=shared,
+            )
+        self._usage = psutil.Process(self._process.pid)
+        self._descendants: list[psutil.Process] = []
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.exit_status() is None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._files.close()
+
+    def run(self, task: bytes, limits: Limits, tell: Callable[[Message], None]) -> Returned | Ended:
+        """`tell` is called a few times a second, and may raise to abandon the task."""
+        self._pulse.reset()
+        output = OutputLines()
+        try:
+            ending = self._watch(task, limits, output, tell)
+            self._read_output(output)
+            if lines := output.take(all_of_it=True):
+                tell(Beat(self._pulse.read(), lines))
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(ending, Ended):
+            self.close()
+        return ending
+
+    def _watch(
+        self, task: bytes, limits: Limits, output: OutputLines, tell: Callable[[Message], None]
+    ) -> Returned | Ended:
+        unsent, reply = memoryview(FRAME_LENGTH.pack(len(task)) + task), bytearray()
+        total, silence, since_beat = Stopwatch(), Stopwatch(), Stopwatch()
+        last, warned = Position(), False
+        with selectors.DefaultSelector() as selector:
+            for source in (self._channel, self._output):
+                selector.register(source, selectors.EVENT_READ)
+            while True:
+                with suppress(BlockingIOError, ConnectionError):
+                    while unsent:
+                        unsent = unsent[self._channel.send(unsent) :]
+                selector.select(_POLL_SECONDS)
+                alive = self.is_alive
+                self._read_output(output)
+                with suppress(BlockingIOError, ConnectionError):
+                    while data := self._channel.recv(1 << 20):
+                        reply += data
+                body = len(reply) - FRAME_LENGTH.size
+                if body > 0 and body == FRAME_LENGTH.unpack_from(reply)[0]:
+                    return Returned(bytes(reply[-body + 1 :]), bool(reply[-body]), total.read())
+
+                at = self._pulse.read()
+                if at != last:
+                    last, warned, silence = at, False, Stopwatch()
+                if not alive:
+                    return Ended("died", self._describe_death(), at, self._take_stack())
+                if ending := self._past_limit(limits, at, total.read(), silence.read()):
+                    return ending
+                if not warned and silence.read() > _allowance(limits, at) / limits.stall * limits.warn_after:
+                    warned = True
+                    tell(Stuck(at, silence.read(), self._ask_stack()))
+                if since_beat.read() > BEAT_SECONDS:
+                    since_beat = Stopwatch()
+                    with suppress(psutil.Error):
+                        self._descendants = self._usage.children(recursive=True)
+                    tell(Beat(at, output.take()))
+
+    def _past_limit(self, limits: Limits, at: Position, seconds: float, silent: float) -> Ended | None:
+        if silent > _allowance(limits, at):
+            cause = f"stalled: no progress for {format_duration(_allowance(limits, at))} (run.stall_timeout)"
+            return Ended("stalled", cause, at, self._ask_stack())
+        if seconds > limits.timeout:
+            cause = f"timed out after {format_duration(limits.timeout)} (run.timeout)"
+            return Ended("timed out", cause, at, self._ask_stack())
+        if limits.memory and (used := sum(map(_memory, [self._usage, *self._descendants]))) > limits.memory:
+            cause = (
+                f"used {format_size(used)} of memory, past run.memory_limit of {format_size(limits.memory)}"
+            )
+            return Ended("died", cause, at, self._ask_stack())
+        return None
+
+    def _read_output(self, output: OutputLines) -> None:
+        with suppress(BlockingIOError, ConnectionError):
+            output.add(self._output.recv(1 << 20))
+
+    def _describe_death(self) -> str:
+        status = self._process.exit_status() or 0
+        if status >= 0:
+            return f"its process exited with status {status}"
+        name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        return f"its process was killed by {name} ({signal.strsignal(-status)}){hint}"
+
+    def _ask_stack(self) -> str:
+        with suppress(psutil.Error):
+            if self._usage.status() == psutil.STATUS_STOPPED:
+                return "Its process is frozen (stopped by a signal), so it gives no stack."
+        self._stacks.truncate(0)
+        self._process.send(STACK_SIGNAL)
+        size = 0
+        for _ in range(25):
+            time.sleep(0.02)
+            size, before = os.fstat(self._stacks.fileno()).st_size, size
+            if size and size == before:
+                break
+        return self._take_stack()
+
+    def _take_stack(self) -> str:
+        dump = os.pread(self._stacks.fileno(), 1 << 20, 0)
+        self._stacks.truncate(0)
+        return format_stack(dump.decode(errors="replace"))
+
+
+def _shared_file() -> IO[bytes]:
+    """In memory where that can be had, so that a full disk cannot fault a write to the pulse."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("pulse"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _allowance(limits: Limits, at: Position) -> float:
+    starting = at.phase in (pulse.STARTING, pulse.LOADING_CODE)
+    return max(limits.stall, _MIN_STALL_WHILE_STARTING) if starting else limits.stall
+
+
+def _memory(process: psutil.Process) -> int:
+    """Without mapped files, which the kernel can drop at any time."""
+    try:
+        usage = process.memory_info()
+    except psutil.Error:
+        return 0
+    return int(usage.rss - getattr(usage, "shared", 0))
