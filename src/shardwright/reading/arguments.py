@@ -24,6 +24,12 @@ def whole_number(name: str, value: Any, least: int | None = 0) -> int:
     return number
 
 
+def epoch_number(value: Any) -> int:
+    if (epoch := whole_number("epoch", value)) >= 1 << 62:
+        raise ArgumentError(f"epoch must be below 2**62, not {epoch}.")
+    return epoch
+
+
 def one_of(kind: str, value: object, choices: Sequence[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value

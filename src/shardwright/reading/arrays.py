@@ -23,7 +23,7 @@ def to_array(batch: Batch, name: str, dates: bool = True) -> NDArray[Any]:
 
     So is a column with a null, which would otherwise turn into NaN and its integers into floats.
     """
-    column = batch.columns[name]
+    column = batch.column(name)
     if isinstance(column, list):
         if column and all(isinstance(value, np.ndarray | np.generic) for value in column):
             alike = len({(value.shape, value.dtype) for value in column}) == 1

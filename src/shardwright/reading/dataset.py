@@ -48,9 +48,7 @@ class Dataset:
         return f"<shardwright.Dataset {self.path or 'of several caches'}: {rows}, {columns}>"
 
     def __len__(self) -> int:
-        if self._order.length is None:
-            raise TypeError("this dataset has no length, since repeat(None) makes it endless. Use take(n).")
-        return self._order.length
+        return self._order.finite_length()
 
     def __bool__(self) -> bool:
         return self._order.length != 0

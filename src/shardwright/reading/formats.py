@@ -73,7 +73,8 @@ def _tensor(torch: Any, array: NDArray[Any]) -> Any:
 
 def _to_pandas(pandas: Any, batch: Batch) -> Any:
     columns = {}
-    for name, column in batch.columns.items():
+    for name in batch.columns:
+        column = batch.column(name)
         if isinstance(column, list):
             array = to_array(batch, name)
             columns[name] = pandas.Series(array if array.ndim == 1 else list(array))

@@ -53,22 +53,26 @@ def open_dataset(
         blocks = ArrowFileBlocks(open_store(folder, storage_options), name)
         splits = {"train": _whole(blocks, blocks.name(0), None)}
     else:
-        splits = open_splits(location, version, storage_options)
-    dataset = _choose(splits, split)
+        splits = splits_of(*open_manifest(location, version, storage_options))
+    dataset = choose_split(splits, split)
     return dataset if columns is None else dataset.select_columns(columns)
 
 
-def open_splits(
+def open_manifest(
     location: str, version: int | None = None, storage_options: Mapping[str, Any] | None = None
-) -> dict[str, Dataset]:
-    """Every split of one version."""
+) -> tuple[Store, Manifest]:
+    """Within a time limit, and from no file outside the cache."""
     store = open_store(location, storage_options)
     if isinstance(store, LocalStore):
-        store = ConfinedStore(store.location, owner="")
+        store = ConfinedStore(store.location)
     if version is not None:
         version = whole_number("version", version)
     manifest = patiently(partial(read_manifest, store, version), f"the manifest of {store.location}")
     _check_sizes(store, manifest)
+    return store, manifest
+
+
+def splits_of(store: Store, manifest: Manifest) -> dict[str, Dataset]:
     content, tokens = content_id(manifest), _tokens(manifest)
     splits = {}
     for name, parts in manifest.splits.items():
@@ -110,7 +114,7 @@ def _tokens(manifest: Manifest) -> Tokens | None:
     return tokens
 
 
-def _choose(splits: dict[str, Dataset], split: str | None) -> Dataset:
+def choose_split(splits: dict[str, Dataset], split: str | None) -> Dataset:
     if split is None:
         if "train" not in splits and len(splits) != 1:
             raise ArgumentError(

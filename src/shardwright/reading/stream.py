@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,7 @@ def read_batches(
         coming = stretch(0)
         for first in range(0, len(numbers), count):
             ids, coming = coming, stretch(first + count)
-            for start in range(0, len(ids), size):
-                yield rows.fetch(ids[start : start + size], shelf)
+            yield from rows.batches(ids, size, shelf)
     finally:
         shelf.clear()
 
@@ -51,3 +51,17 @@ def rows_per_batch(rows: Rows) -> int:
 def read_rows(order: Order, rows: Rows, positions: range, epoch: int = 0) -> Iterator[dict[str, Any]]:
     for batch in read_batches(order, rows, positions, rows_per_batch(rows), epoch):
         yield from batch.to_rows()
+
+
+def read_blocks(order: Order, rows: Rows) -> Iterator[Batch]:
+    """A whole split block by block, which bounds the bytes of a batch however uneven its rows are.
+
+    An empty split gives one empty batch, which still has the columns.
+    """
+    edges, shelf = order.edges(), Shelf(0)
+    rows.expect(order.ids(edges[:-1], 0), shelf)
+    try:
+        for start, stop in pairwise(edges) if order.length else [(0, 0)]:
+            yield rows.fetch(order.ids(np.arange(start, stop), 0), shelf)
+    finally:
+        shelf.clear()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.reading.arrays import flat_lists, is_integer_lists
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.base import Tokens
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import Batch, Lists
 
 # The label that torch's cross entropy ignores.
 IGNORED = -100
@@ -28,7 +29,7 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
     if (found := _lists(batch, "input_ids")) is None:
         return {}, list(batch.columns)
     ids, lengths = found
-    width = max([tokens.pack_length, *lengths])
+    width = max(tokens.pack_length, max(lengths, default=0))
     arrays = {"input_ids": _padded(ids, lengths, width, tokens.pad_id or 0)}
     documents, masks = _lists(batch, "seq_lengths"), _lists(batch, "assistant_masks")
     if documents is not None:
@@ -36,7 +37,7 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
         arrays["labels"] = _labels(arrays["input_ids"], lengths, masks, starts)
     elif tokens.pack_length and masks is None:
         # Packed rows without their borders: the caller asked for the ids alone.
-        if min(lengths, default=width) < width:
+        if len(ids) < len(lengths) * width:
             arrays["attention_mask"] = _attention_mask(lengths, width)
     else:
         arrays["attention_mask"] = _attention_mask(lengths, width)
@@ -44,7 +45,7 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
         arrays["labels"] = _labels(arrays["input_ids"], lengths, masks, starts)
     used = {"input_ids", documents and "seq_lengths", masks and "assistant_masks"}
     for name, fill in _OWN_COLUMNS.items():
-        if own := _lists(batch, name):
+        if name in batch.columns and (own := _lists(batch, name)):
             size = width if own[1] == lengths else max(own[1])
             arrays[name] = _padded(*own, size, fill)
             used.add(name)
@@ -52,7 +53,9 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
 
 
 def _lists(batch: Batch, name: str) -> _Lists | None:
-    if name not in batch.columns or not is_integer_lists((column := batch.arrow(name)).type):
+    if isinstance(found := batch.columns.get(name), Lists) and found.values.dtype.kind in "iu":
+        return found.values, found.lengths
+    if found is None or not is_integer_lists((column := batch.arrow(name)).type):
         return None
     try:
         return flat_lists(column)
@@ -74,31 +77,38 @@ def _attention_mask(lengths: list[int], width: int) -> Ints:
 
 
 @lru_cache(maxsize=4)
-def _counting(width: int) -> memoryview:
-    return np.arange(width, dtype=np.int64).data
+def _counting(width: int) -> Callable[[int], memoryview]:
+    """Gives the numbers below a size of at most `width`, without a copy."""
+    numbers = np.arange(width, dtype=np.int64).data
+    return cache(lambda size: numbers[:size])
 
 
 def _positions(documents: _Lists, lengths: list[int], width: int) -> tuple[Ints, list[int]]:
-    """Each token's place in its document, and where the documents start in the flattened batch.
+    """Each token's place in its document, and where the documents start in the flattened batch."""
+    sizes, counts = documents[0].tolist(), documents[1]
+    ends = list(accumulate(sizes, initial=0))
+    full = lengths.count(width) == len(lengths) and min(sizes, default=0) > 0
+    if not full or [ends[last] for last in accumulate(counts)] != list(accumulate(lengths)):
+        sizes = _with_padding(sizes, counts, lengths, width)
+        ends = list(accumulate(sizes, initial=0))
+    positions = np.frombuffer(bytearray().join(map(_counting(width), sizes)), np.int64)
+    return positions.reshape(len(lengths), width), ends[:-1]
 
-    Padding counts as one more document, so that no real token attends to it.
-    """
-    every, counts = documents[0].tolist(), documents[1]
-    sizes: list[int] = []
+
+def _with_padding(sizes: list[int], counts: list[int], lengths: list[int], width: int) -> list[int]:
+    """The documents' sizes, with each row's padding as one more, so that it is kept apart too."""
+    padded: list[int] = []
     for length, count, end in zip(lengths, counts, accumulate(counts), strict=True):
         # In a mixture, a row from an unpacked source has no `seq_lengths`.
-        own = every[end - count : end] or [length]
+        own = sizes[end - count : end] or [length]
         if sum(own) != length or min(own) < 0:
             raise ShardwrightError(
                 f"a row has {length} input_ids, and its seq_lengths are {own}. A map that changes one "
                 "must change the other."
             )
-        sizes += own
-        sizes.append(width - length)
-    sizes = [size for size in sizes if size]
-    counting = _counting(width)
-    positions = np.frombuffer(bytearray().join([counting[:size] for size in sizes]), np.int64)
-    return positions.reshape(len(lengths), width), list(accumulate(sizes, initial=0))[:-1]
+        padded += own
+        padded.append(width - length)
+    return list(filter(None, padded))
 
 
 def _labels(ids: Ints, lengths: list[int], masks: _Lists | None, starts: list[int]) -> Ints:
@@ -111,9 +121,9 @@ def _labels(ids: Ints, lengths: list[int], masks: _Lists | None, starts: list[in
             )
         # In a mixture, a row of plain text has no mask, and all of it is learnt.
         np.putmask(labels, _padded(*masks, ids.shape[1], 1) == 0, IGNORED)
-    for row, length in enumerate(lengths):
-        if length < ids.shape[1]:
+    if sum(lengths) < ids.size:
+        for row, length in enumerate(lengths):
             labels[row, length:] = IGNORED
     # Otherwise the end of one document would be trained to predict the start of the next.
-    labels.reshape(-1)[starts] = IGNORED
+    labels.put(starts, IGNORED)
     return labels

@@ -36,6 +36,11 @@ class Order(ABC):
         """The length, or a position that nobody reaches."""
         return MAX_LENGTH if self.length is None else self.length
 
+    def finite_length(self) -> int:
+        if self.length is None:
+            raise TypeError("this dataset has no length, since repeat(None) makes it endless. Use take(n).")
+        return self.length
+
     @abstractmethod
     def locate(self, positions: Ints, epochs: Keys) -> Ints:
         """The id of the row at each position, each in its own epoch."""

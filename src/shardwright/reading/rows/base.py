@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,6 +36,11 @@ class Rows(ABC):
     @abstractmethod
     def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
         """The rows with these ids, in this order. There may be none, or the same one twice."""
+
+    def batches(self, ids: Ints, size: int, shelf: Shelf) -> Iterator[Batch]:
+        """The same, `size` rows at a time."""
+        for start in range(0, len(ids), size):
+            yield self.fetch(ids[start : start + size], shelf)
 
     @abstractmethod
     def expect(self, ids: Ints, shelf: Shelf) -> None:

@@ -3,17 +3,45 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardwright.columns.convert import Column, MixedValues, from_values, make_table, to_values
 from shardwright.columns.observe import UnstorableValue, observe_values
 from shardwright.columns.shape import Shape, column_type
 from shardwright.errors import ShardwrightError
+from shardwright.reading.order.base import edges_of
+
+
+@cache
+def dtype_of(number: pa.DataType) -> np.dtype[Any]:
+    """Not `to_pandas_dtype`, which imports pandas."""
+    kind = "f" if pa.types.is_floating(number) else "i" if pa.types.is_signed_integer(number) else "u"
+    return np.dtype(f"{kind}{number.byte_width}")
+
+
+@dataclass(slots=True)
+class Lists:
+    """Lists of numbers, end to end. Tensors are made from this without the cost of an Arrow array."""
+
+    values: NDArray[Any]
+    lengths: list[int]
+    # It may be wider than the values.
+    type: pa.DataType
+
+    def to_arrow(self) -> pa.Array:
+        items = self.values.astype(dtype_of(self.type.value_type), copy=False)
+        child = pa.Array.from_buffers(self.type.value_type, len(items), [None, pa.py_buffer(items)])
+        ends = pa.py_buffer(edges_of(self.lengths).astype(np.int32))
+        return pa.Array.from_buffers(self.type, len(self.lengths), [None, ends], children=[child])
+
 
 # What a map returns stays a list, since it may hold any object.
-Values = Column | list[Any]
+Values = Column | Lists | list[Any]
 
 
 @dataclass(slots=True)
@@ -23,8 +51,12 @@ class Batch:
     # The columns as they were before a map, whose types hold for as long as their values do.
     stored: dict[str, Column] = field(default_factory=dict)
 
-    def values(self, name: str) -> list[Any]:
+    def column(self, name: str) -> Column | list[Any]:
         column = self.columns[name]
+        return column.to_arrow() if isinstance(column, Lists) else column
+
+    def values(self, name: str) -> list[Any]:
+        column = self.column(name)
         if isinstance(column, list):
             return column
         try:
@@ -48,7 +80,7 @@ class Batch:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def arrow(self, name: str) -> Column:
-        column = self.columns[name]
+        column = self.column(name)
         if not isinstance(column, list):
             return column
         if name in self.stored and _same(column, to_values(self.stored[name])):
@@ -60,6 +92,16 @@ class Batch:
             raise ShardwrightError(
                 f'column {name!r}, as the map returned it, has no Arrow type: {error}. Use format="python".'
             ) from None
+
+    def emptied(self) -> Batch:
+        """The same columns and types with no rows."""
+        columns: dict[str, Values] = {}
+        for name in self.columns:
+            try:
+                columns[name] = self.arrow(name)[:0]
+            except ShardwrightError:
+                columns[name] = []
+        return Batch(columns, 0)
 
     def to_table(self) -> pa.Table:
         columns = [self.arrow(name) for name in self.columns]

@@ -1,85 +1,109 @@
-"""Copy scattered rows out of many blocks into one column.
+"""Copy scattered rows out of many blocks.
 
-Joining memoryview slices is several times as fast as Arrow's `take` or `concat`, so numbers,
-strings and lists of numbers go that way wherever they have no nulls.
+Numbers, strings and lists of numbers are copied by address, wherever they have no nulls: Arrow's
+`take` and `concat` cost several times as much for each row. All other columns go through those.
 """
 
 from __future__ import annotations
 
-from itertools import accumulate
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-# By the width of a value. The bytes are only moved, so the kind of number does not matter.
-_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
+from shardwright.reading.order.base import Ints, edges_of
+from shardwright.reading.rows.batch import Lists, dtype_of
+from shardwright.reading.rows.memory import MAX_ITEM_BYTES, copy_items, copy_ranges, place_of
 
-# The values, and where each row's start (None for one value a row).
-_View = tuple[memoryview, memoryview | None]
+_NO_PLACE = (-1, -1)
+_OFFSET_BYTES = 4
+
+# Gives the rows from `start` to `stop` of those that were picked. They must fit 32-bit offsets.
+Copier = Callable[[int, int], "pa.Array | Lists"]
 
 
 class Block:
-    __slots__ = ("_views", "batch")
+    """A record batch that has been validated."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
         self.batch = batch
-        self._views: list[_View | None] | None = None
 
-    def views(self) -> list[_View | None]:
-        if self._views is None:
-            self._views = [_view(column) for column in self.batch.columns]
-        return self._views
-
-
-def _is_fixed(arrow: pa.DataType) -> bool:
-    return pa.types.is_primitive(arrow) and not pa.types.is_null(arrow) and arrow.bit_width in _CODES
+    @cached_property
+    def places(self) -> list[int]:
+        """For each column, where its values start and where its offsets do."""
+        return [place for column in self.batch.columns for place in _places(column)]
 
 
-def _values(buffer: pa.Buffer | None, bits: int, start: int, count: int) -> memoryview:
-    data = memoryview(buffer or b"").cast("B")[start * bits // 8 : (start + count) * bits // 8]
-    return data.cast(_CODES[bits])  # type: ignore[call-overload, no-any-return]
+def _is_number(arrow: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(arrow) or pa.types.is_floating(arrow))
 
 
-def _view(array: pa.Array) -> _View | None:
+def _places(array: pa.Array) -> tuple[int, int]:
     arrow = array.type
-    if array.null_count:
-        return None
+    if array.null_count or array.offset:
+        return _NO_PLACE
     buffers = array.buffers()
-    if _is_fixed(arrow):
-        return _values(buffers[1], arrow.bit_width, array.offset, len(array)), None
+    if _is_number(arrow) or pa.types.is_timestamp(arrow):
+        return place_of(buffers[1]), 0
     if pa.types.is_string(arrow) or pa.types.is_binary(arrow):
-        data = memoryview(buffers[2] or b"")
-    elif pa.types.is_list(arrow) and _is_fixed(arrow.value_type) and not (items := array.values).null_count:
-        data = _values(buffers[3], arrow.value_type.bit_width, items.offset, len(items))
-    else:
-        return None
-    return data, _values(buffers[1], 32, array.offset, len(array) + 1)
+        return place_of(buffers[2]), place_of(buffers[1])
+    if pa.types.is_list(arrow) and _is_number(arrow.value_type):
+        items = array.values
+        return _NO_PLACE if items.null_count or items.offset else (place_of(buffers[3]), place_of(buffers[1]))
+    return _NO_PLACE
 
 
-def gather(blocks: list[Block], rows: list[int], types: list[pa.DataType]) -> list[pa.Array]:
-    """Row `rows[i]` of `blocks[i]`, for each column. The result must fit 32-bit offsets."""
-    columns = []
-    for index, views in enumerate(zip(*[block.views() for block in blocks], strict=True)):
-        arrow = types[index]
-        if None in views:
-            arrays = {block: block.batch.column(index) for block in set(blocks)}
-            slices = [arrays[block].slice(row, 1) for block, row in zip(blocks, rows, strict=True)]
-            columns.append(pa.concat_arrays(slices))
-        elif views[0][1] is None:
-            values = np.array(
-                [data[row] for (data, _), row in zip(views, rows, strict=True)], views[0][0].format
-            )
-            columns.append(pa.Array.from_buffers(arrow, len(rows), [None, pa.py_buffer(values)]))
+class Picked:
+    """Row `rows[i]` of `blocks[which[i]]`, for each `i`. Keeps the blocks alive for its addresses."""
+
+    def __init__(self, blocks: list[Block], which: Ints, rows: Ints, types: list[pa.DataType]) -> None:
+        self._blocks = blocks
+        places = np.array([block.places for block in blocks], np.int64).reshape(len(blocks), len(types), 2)
+        self._copiers = []
+        for index, arrow in enumerate(types):
+            values, offsets = places[:, index, 0], places[:, index, 1]
+            if values.min() < 0:
+                copier = _by_arrow([block.batch.column(index) for block in blocks], which, rows)
+            elif pa.types.is_primitive(arrow):
+                copier = _fixed(values[which] + rows * arrow.byte_width, arrow)
+            else:
+                copier = _variable(values[which], offsets[which] + rows * _OFFSET_BYTES, arrow)
+            self._copiers.append(copier)
+
+    def columns(self, start: int, stop: int) -> list[pa.Array | Lists]:
+        return [copy(start, stop) for copy in self._copiers]
+
+
+def _by_arrow(arrays: list[pa.Array], which: Ints, rows: Ints) -> Copier:
+    pairs = list(zip(which.tolist(), rows.tolist(), strict=True))
+    return lambda start, stop: pa.concat_arrays([arrays[i].slice(row, 1) for i, row in pairs[start:stop]])
+
+
+def _fixed(places: Ints, arrow: pa.DataType) -> Copier:
+    values = pa.py_buffer(copy_items(places, arrow.byte_width).view(np.uint8))
+    whole = pa.Array.from_buffers(arrow, len(places), [None, values])
+    return lambda start, stop: whole.slice(start, stop - start)
+
+
+def _variable(values: Ints, offsets: Ints, arrow: pa.DataType) -> Copier:
+    is_list = pa.types.is_list(arrow)
+    dtype = dtype_of(arrow.value_type if is_list else pa.uint8())
+    bounds = copy_items(offsets, 2 * _OFFSET_BYTES).view(np.int32).astype(np.int64)
+    counts = bounds[1::2] - bounds[::2]
+    starts = values + bounds[::2] * dtype.itemsize
+    stops = starts + counts * dtype.itemsize
+
+    def copy(start: int, stop: int) -> pa.Array | Lists:
+        lengths = counts[start:stop].tolist()
+        size = lengths[0] * dtype.itemsize
+        if 0 < size <= MAX_ITEM_BYTES and lengths.count(lengths[0]) == len(lengths):
+            data = copy_items(starts[start:stop], size).view(dtype)
         else:
-            pieces = [data[ends[row] : ends[row + 1]] for (data, ends), row in zip(views, rows, strict=True)]
-            columns.append(_joined(pieces, arrow))
-    return columns
+            data = np.frombuffer(copy_ranges(starts[start:stop].tolist(), stops[start:stop].tolist()), dtype)
+        if is_list:
+            return Lists(data, lengths, arrow)
+        ends = edges_of(lengths).astype(np.int32)
+        return pa.Array.from_buffers(arrow, len(lengths), [None, pa.py_buffer(ends), pa.py_buffer(data)])
 
-
-def _joined(pieces: list[memoryview], arrow: pa.DataType) -> pa.Array:
-    ends = list(accumulate(map(len, pieces), initial=0))
-    offsets, data = pa.py_buffer(np.array(ends, np.int32)), pa.py_buffer(b"".join(pieces))
-    if not isinstance(arrow, pa.ListType):
-        return pa.Array.from_buffers(arrow, len(pieces), [None, offsets, data])
-    items = pa.Array.from_buffers(arrow.value_type, ends[-1], [None, data])
-    return pa.Array.from_buffers(arrow, len(pieces), [None, offsets], children=[items])
+    return copy

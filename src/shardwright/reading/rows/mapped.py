@@ -64,7 +64,8 @@ class MappedRows(_Derived):
         batch = self._child.fetch(ids, shelf)
         if not batch.rows:
             return batch
-        stored = {name: column for name, column in batch.columns.items() if not isinstance(column, list)}
+        typed = {name: batch.column(name) for name in batch.columns}
+        stored = {name: column for name, column in typed.items() if not isinstance(column, list)}
         columns: dict[str, Values]
         if self._batched:
             result = self._call(batch.to_columns())

@@ -22,7 +22,7 @@ class Shelf:
     def __init__(self, memory: int) -> None:
         self.mapped = memory > 0
         # A window also touches the blocks at its two ends.
-        self._room = memory * 3 // 2 + _BASE_BYTES
+        self._room = self.capacity = memory * 3 // 2 + _BASE_BYTES
         self._sections: dict[object, Section] = {}
         self._queue: deque[tuple[Section, int, int]] = deque()
 
@@ -42,6 +42,8 @@ class Shelf:
 
     def clear(self) -> None:
         """Let go of the blocks now, without waiting for the garbage collector."""
+        for section in self._sections.values():
+            section.ahead.close()
         self._sections.clear()
         self._queue.clear()
 
@@ -50,11 +52,11 @@ class Section(dict[int, Block]):
     """One source's blocks by index. A dict, because it is looked up for every row."""
 
     def __init__(self, shelf: Shelf, blocks: Blocks, columns: Sequence[int]) -> None:
-        self._shelf, self._blocks, self._columns = shelf, blocks, columns
-        self.ahead = blocks.read_ahead()
+        self._shelf, self._blocks = shelf, blocks
+        self.ahead = blocks.read_ahead(columns, shelf.mapped, shelf.capacity // 3)
 
     def __missing__(self, index: int) -> Block:
-        block = Block(self.ahead.load(index, self._columns, self._shelf.mapped))
+        block = Block(self.ahead.load(index))
         self._shelf.make_room(self, index, int(self._blocks.sizes[index]))
         self[index] = block
         return block

@@ -13,14 +13,16 @@ from shardwright.columns.sizes import spans
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.base import Rows, Tokens
-from shardwright.reading.rows.batch import Batch, Values
-from shardwright.reading.rows.gather import gather
+from shardwright.reading.rows.batch import Batch, Lists
+from shardwright.reading.rows.gather import Picked
 from shardwright.reading.rows.shelf import Section, Shelf
 from shardwright.reading.storage.blocks import Blocks
 
 # No row is larger than its block, so a chunk gathered from this much cannot overflow an offset.
+_OFFSET_LIMIT = (1 << 31) - 1
+# Bounds the blocks that one chunk holds on to.
 _CHUNK_BYTES = 256 << 20
-# From this many rising rows to a block on, Arrow picks them faster than `gather`.
+# From this many rising rows to a block on, Arrow picks them faster than `Picked`.
 _DENSE_ROWS = 16
 _NARROW_IDS = pa.list_(pa.uint16())
 _WIDE_IDS = pa.list_(pa.int32())
@@ -35,19 +37,16 @@ class StoredRows(Rows):
         self._columns = [blocks.schema.get_field_index(name) for name in self._names]
         self._types = [blocks.schema.field(index).type for index in self._columns]
         self._ends = blocks.edges[1:]
-        self._safe_rows = _CHUNK_BYTES // int(blocks.sizes.max(initial=1))
         # Ids are stored in 16 bits where they fit, and would wrap round at the first -100.
         self._narrow = [
-            name
-            for name, arrow in zip(self._names, self._types, strict=True)
-            if arrow == _NARROW_IDS and (tokens is not None or name == "input_ids")
+            index
+            for index, name in enumerate(self._names)
+            if self._types[index] == _NARROW_IDS and (tokens is not None or name == "input_ids")
         ]
         self.count, self.bytes = int(blocks.edges[-1]), int(blocks.sizes.sum())
         self.path, self.tokens = path, tokens or Tokens()
-        self.schema = pa.schema(
-            (name, _WIDE_IDS if name in self._narrow else arrow)
-            for name, arrow in zip(self._names, self._types, strict=True)
-        )
+        types = [_WIDE_IDS if index in self._narrow else arrow for index, arrow in enumerate(self._types)]
+        self.schema = pa.schema(zip(self._names, types, strict=True))
 
     def identity(self) -> list[str]:
         return [self._blocks.identity()]
@@ -57,45 +56,91 @@ class StoredRows(Rows):
         return StoredRows(self._blocks, self.path or "", self._tokens, names)
 
     def expect(self, ids: Ints, shelf: Shelf) -> None:
-        section = shelf.section(self, self._blocks, self._columns)
-        indices = dict.fromkeys(self._ends.searchsorted(ids, "right").tolist())
+        section = self._section(shelf)
+        indices, _ = _distinct(self._ends.searchsorted(ids, "right"))
         if shelf.mapped and (held := [index for index in indices if index in section]):
             self._blocks.check(np.array(held))
         section.ahead.expect([index for index in indices if index not in section])
 
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
-        chunks = list(self._chunks(ids, shelf.section(self, self._blocks, self._columns), shelf.mapped))
-        columns: dict[str, Values]
-        if len(chunks) == 1:
-            columns = dict(zip(self._names, chunks[0], strict=True))
-        else:
-            columns = {
-                name: pa.chunked_array([chunk[index] for chunk in chunks], self._types[index])
-                for index, name in enumerate(self._names)
-            }
-        for name in self._narrow:
-            columns[name] = _widened(columns[name])
-        return Batch(columns, len(ids))
-
-    def _chunks(self, ids: Ints, section: Section, mapped: bool) -> Iterator[list[pa.Array]]:
-        if not len(ids):
+    def batches(self, ids: Ints, size: int, shelf: Shelf) -> Iterator[Batch]:
+        """Scattered rows are looked up for many batches at once, as far as the shelf holds their blocks."""
+        if len(ids) <= size or _rising(ids):
+            yield from super().batches(ids, size, shelf)
             return
         indices = self._ends.searchsorted(ids, "right")
-        rows = ids - self._blocks.edges[indices]
-        dense = not mapped or 0 <= (indices[-1] - indices[0] + 1) * _DENSE_ROWS <= len(ids)
-        if dense and (ids[1:] > ids[:-1]).all():
-            for start, stop in pairwise([0, *(np.flatnonzero(np.diff(indices)) + 1), len(ids)]):
-                batch = section[int(indices[start])].batch
-                # What the caller gets never points into a mapped file.
-                if not mapped and rows[stop - 1] - rows[start] == stop - start - 1:
-                    yield batch.slice(rows[start], stop - start).columns
-                else:
-                    yield [take(column, rows[start:stop]) for column in batch.columns]
+        distinct, which = _distinct(indices)
+        sizes = self._blocks.sizes[distinct]
+        if sizes.sum() > shelf.capacity or sizes.max() * size > _OFFSET_LIMIT:
+            middle = size * max(1, len(ids) // size // 2)
+            yield from self.batches(ids[:middle], size, shelf)
+            yield from self.batches(ids[middle:], size, shelf)
             return
-        small = len(ids) <= self._safe_rows
-        for start, stop in [(0, len(ids))] if small else spans(self._blocks.sizes[indices], _CHUNK_BYTES):
-            blocks = [section[index] for index in indices[start:stop].tolist()]
-            yield gather(blocks, rows[start:stop].tolist(), self._types)
+        picked = self._pick(distinct, which, ids - self._blocks.edges[indices], shelf)
+        for start in range(0, len(ids), size):
+            stop = min(start + size, len(ids))
+            yield self._batch(picked.columns(start, stop), stop - start)
+
+    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
+        chunks = list(self._chunks(ids, shelf)) if len(ids) else []
+        if len(chunks) == 1:
+            return self._batch(chunks[0], len(ids))
+        arrays = [[c.to_arrow() if isinstance(c, Lists) else c for c in chunk] for chunk in chunks]
+        columns = [pa.chunked_array([a[i] for a in arrays], arrow) for i, arrow in enumerate(self._types)]
+        return self._batch(columns, len(ids))
+
+    def _section(self, shelf: Shelf) -> Section:
+        return shelf.section(self, self._blocks, self._columns)
+
+    def _batch(self, columns: list[Column | Lists], rows: int) -> Batch:
+        for index in self._narrow:
+            if isinstance(column := columns[index], Lists):
+                column.type = _WIDE_IDS
+            else:
+                columns[index] = column.cast(_WIDE_IDS)
+        return Batch(dict(zip(self._names, columns, strict=True)), rows)
+
+    def _pick(self, distinct: list[int], which: Ints, rows: Ints, shelf: Shelf) -> Picked:
+        section = self._section(shelf)
+        return Picked([section[index] for index in distinct], which, rows, self._types)
+
+    def _chunks(self, ids: Ints, shelf: Shelf) -> Iterator[list[Column | Lists]]:
+        indices = self._ends.searchsorted(ids, "right")
+        rows = ids - self._blocks.edges[indices]
+        dense = not shelf.mapped or len(ids) == 1 or (indices[-1] - indices[0] + 1) * _DENSE_ROWS <= len(ids)
+        if not (dense and _rising(ids)):
+            for start, stop in spans(self._blocks.sizes[indices], _CHUNK_BYTES):
+                picked = self._pick(*_distinct(indices[start:stop]), rows[start:stop], shelf)
+                yield picked.columns(0, stop - start)
+            return
+        section = self._section(shelf)
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(indices)) + 1), len(ids)]):
+            batch = section[int(indices[start])].batch
+            if rows[stop - 1] - rows[start] != stop - start - 1:
+                yield [take(column, rows[start:stop]) for column in batch.columns]
+                continue
+            columns = batch.slice(rows[start], stop - start).columns
+            # Copied, so that what the caller gets never points into a mapped block.
+            yield [pa.concat_arrays([column]) for column in columns] if shelf.mapped else columns
+
+
+def _rising(ids: Ints) -> bool:
+    return bool((ids[1:] > ids[:-1]).all())
+
+
+def _distinct(indices: Ints) -> tuple[list[int], Ints]:
+    """The distinct indices in the order of their first use, and the place of each index among those."""
+    if len(indices) < 2:
+        return indices.tolist(), np.zeros_like(indices)
+    # A table with a slot for each index is several times as fast as sorting, if it is not huge.
+    if indices.max() < 64 * len(indices):
+        known, slots = np.arange(indices.max() + 1), indices
+    else:
+        known, slots = np.unique(indices, return_inverse=True)
+    table = np.full(len(known), len(indices))
+    np.minimum.at(table, slots, places := np.arange(len(indices)))
+    first_uses = slots[table[slots] == places]
+    table[first_uses] = np.arange(len(first_uses))
+    return known[first_uses].tolist(), table[slots]
 
 
 def take(column: Column, indices: Ints) -> Column:
@@ -104,7 +149,3 @@ def take(column: Column, indices: Ints) -> Column:
     except pa.ArrowNotImplementedError:  # String views and run ends have no kernel.
         whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         return pa.concat_arrays([whole.slice(index, 1) for index in indices.tolist()])
-
-
-def _widened(column: Column) -> Column:
-    return column.cast(_WIDE_IDS)

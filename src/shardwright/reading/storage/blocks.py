@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -52,22 +53,25 @@ class Blocks(ABC):
     def check(self, indices: Ints) -> None:  # noqa: B027
         """Raise if blocks that were loaded can no longer be read."""
 
-    def read_ahead(self) -> ReadAhead:
-        """A loader of blocks for one pass."""
-        return ReadAhead(self)
+    def read_ahead(self, columns: Sequence[int], mapped: bool, room: int) -> ReadAhead:
+        """A loader of blocks for one pass, which may hold `room` bytes that are not asked for yet."""
+        return ReadAhead(partial(self.load, columns=columns, mapped=mapped))
 
 
 class ReadAhead:
     """Loads blocks when asked. For slow storage, a subclass starts before that."""
 
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks = blocks
+    def __init__(self, load: Callable[[int], pa.RecordBatch]) -> None:
+        self._load = load
 
-    def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
-        return self._blocks.load(index, columns, mapped)
+    def load(self, index: int) -> pa.RecordBatch:
+        return self._load(index)
 
     def expect(self, indices: list[int]) -> None:
         """These blocks will be loaded, in this order."""
+
+    def close(self) -> None:
+        """No more will be."""
 
 
 class PartBlocks(Blocks):

@@ -6,8 +6,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 
 from shardwright.cache.store import LocalStore
@@ -17,18 +17,23 @@ from shardwright.reading.storage.blocks import REPAIR, PartBlocks
 from shardwright.reading.storage.mapping import file_range
 
 
-@contextmanager
-def _opened(root: str, path: str) -> Iterator[int]:
-    name = os.path.join(root, path)
-    real = os.path.realpath(name)
+def _resolved(root: str, path: str) -> str:
+    real = os.path.realpath(name := os.path.join(root, path))
     if not real.startswith(os.path.join(os.path.realpath(root), "")):
         raise ShardwrightError(f"{name} is a link that leads outside the cache. Put the file itself there.")
-    descriptor = os.open(real, os.O_RDONLY | os.O_NONBLOCK)  # Opening a named pipe would wait for ever.
+    return real
+
+
+@contextmanager
+def _opened(name: str) -> Iterator[tuple[int, int]]:
+    """The descriptor and size of a resolved path."""
+    # Without O_NONBLOCK, opening a named pipe would wait for ever.
+    descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             raise ShardwrightError(f"{name} is not a regular file. {REPAIR}")
         os.set_blocking(descriptor, True)
-        yield descriptor
+        yield descriptor, status.st_size
     finally:
         os.close(descriptor)
 
@@ -37,20 +42,26 @@ class ConfinedStore(LocalStore):
     """For reading manifests under the same rules as parts."""
 
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
-        with _opened(self.location, path):
+        with _opened(_resolved(self.location, path)):
             return super().read(path, start, stop)
 
 
 class LocalBlocks(PartBlocks):
+    @cached_property
+    def _real_paths(self) -> dict[str, str]:
+        return {}
+
     def _bytes(self, index: int, mapped: bool) -> pa.Buffer:
         path, file_size, start, size = self._place(index)
-        with _opened(self._location, path) as descriptor:
-            self._check_size(path, os.fstat(descriptor).st_size, file_size)
+        if path not in self._real_paths:
+            self._real_paths[path] = _resolved(self._location, path)
+        with _opened(self._real_paths[path]) as (descriptor, found):
+            self._check_size(path, found, file_size)
             return file_range(descriptor, start, size, mapped)
 
     def check(self, indices: Ints) -> None:
         # Touching a mapped page past the end of a file that has shrunk kills the process.
-        for file in np.unique(self._file_of[indices]).tolist():
+        for file in set(self._file_of[indices].tolist()):
             path, size = self._files[file]
             try:
                 found = os.stat(f"{self._location}/{path}").st_size

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,14 +13,13 @@ from shardwright.cache.layout import digest
 from shardwright.cache.manifest import Part
 from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
-from shardwright.reading.storage.blocks import REPAIR, Blocks, PartBlocks, ReadAhead
+from shardwright.reading.storage.blocks import REPAIR, PartBlocks, ReadAhead
 from shardwright.reading.storage.node_cache import NodeCache
-from shardwright.reading.storage.patience import attempt_seconds, in_background, patiently
+from shardwright.reading.storage.patience import attempt_seconds, patiently
+from shardwright.reading.storage.prefetch import Prefetcher
 
 # A block with a huge row comes in pieces, so that the time limit means the same for every request.
 REQUEST_BYTES = 8 << 20
-_AHEAD_BLOCKS = 16
-_AHEAD_BYTES = 64 << 20
 
 
 class RemoteBlocks(PartBlocks):
@@ -39,8 +36,8 @@ class RemoteBlocks(PartBlocks):
     def _node(self) -> NodeCache:
         return NodeCache()
 
-    def read_ahead(self) -> ReadAhead:
-        return _Prefetcher(self)
+    def read_ahead(self, columns: Sequence[int], mapped: bool, room: int) -> ReadAhead:
+        return Prefetcher(partial(self.load, columns=columns, mapped=mapped), self.sizes, room)
 
     def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
         try:
@@ -82,26 +79,3 @@ class RemoteBlocks(PartBlocks):
         for other in np.flatnonzero(self._file_of == self._file_of[index]).tolist():
             _, _, start, size = self._place(other)
             self._node.put(self._key(other), file[start : start + size])
-
-
-class _Prefetcher(ReadAhead):
-    def __init__(self, blocks: Blocks) -> None:
-        super().__init__(blocks)
-        self._expected: OrderedDict[int, None] = OrderedDict()
-        self._started: dict[int, Future[pa.RecordBatch]] = {}
-
-    def expect(self, indices: list[int]) -> None:
-        self._expected.update((index, None) for index in indices if index not in self._started)
-
-    def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
-        self._expected.pop(index, None)
-        future = self._started.pop(index, None)
-        while (
-            self._expected
-            and len(self._started) < _AHEAD_BLOCKS
-            and self._blocks.sizes[list(self._started)].sum() < _AHEAD_BYTES
-        ):
-            ahead, _ = self._expected.popitem(last=False)
-            self._started[ahead] = in_background(partial(self._blocks.load, ahead, columns, mapped))
-        # Every wait within a load has its own limit.
-        return future.result() if future else self._blocks.load(index, columns, mapped)

@@ -1,0 +1,90 @@
+"""Parquet and JSONL, under the file names by which `datasets` finds splits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+
+from shardwright.errors import ShardwrightError
+from shardwright.reading.rows.batch import Batch
+
+FILE_BYTES = 500_000_000
+ROW_GROUP_BYTES = 32 << 20
+# `datasets` knows numbers of five digits.
+_MAX_FILES = 99_999
+
+
+def write_parquet(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+    try:
+        _write_files(folder, split, "parquet", batches, _parquet_file)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        raise ShardwrightError(f"Parquet cannot hold these columns: {error}. Export them as jsonl.") from None
+
+
+def write_jsonl(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+    _write_files(folder, split, "jsonl", batches, _jsonl_file)
+
+
+def _write_files(
+    folder: Path,
+    split: str,
+    suffix: str,
+    batches: Iterator[Batch],
+    fill: Callable[[Path, Iterator[Batch], float], None],
+) -> None:
+    """`fill` writes batches to a file until it has a given size."""
+    (data := folder / "data").mkdir(exist_ok=True)
+    paths: list[Path] = []
+    for first in batches:
+        paths.append(data / f"{split}-{len(paths)}")
+        fill(paths[-1], chain([first], batches), FILE_BYTES if len(paths) < _MAX_FILES else float("inf"))
+    for number, path in enumerate(paths):
+        path.rename(data / f"{split}-{number:05}-of-{len(paths):05}.{suffix}")
+
+
+def _parquet_file(path: Path, batches: Iterator[Batch], size: float) -> None:
+    from pyarrow import parquet
+
+    groups = _row_groups(batches)
+    first = next(groups)
+    with open(path, "xb") as file, parquet.ParquetWriter(file, first.schema, compression="zstd") as writer:
+        for group in chain([first], groups):
+            writer.write_table(group)
+            if file.tell() >= size:
+                break
+
+
+def _row_groups(batches: Iterator[Batch]) -> Iterator[pa.Table]:
+    """Takes no batch beyond the group that it yields, so that the next file can go on from there."""
+    tables, size = [], 0
+    for batch in batches:
+        tables.append(batch.to_table())
+        size += tables[-1].nbytes
+        if size >= ROW_GROUP_BYTES:
+            yield pa.concat_tables(tables)
+            tables, size = [], 0
+    if tables:
+        yield pa.concat_tables(tables)
+
+
+def _as_text(value: object) -> object:
+    """Times in ISO 8601, bytes in base64, decimals and UUIDs as strings."""
+    return value.isoformat() if hasattr(value, "isoformat") else msgspec.to_builtins(value)
+
+
+# Not msgspec, which writes NaN and infinity as null.
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_text).encode
+
+
+def _jsonl_file(path: Path, batches: Iterator[Batch], size: float) -> None:
+    with open(path, "xb") as file:
+        for batch in batches:
+            lines = "".join([_encode(row) + "\n" for row in batch.to_rows()])
+            file.write(lines.encode(errors="backslashreplace"))
+            if file.tell() >= size:
+                break

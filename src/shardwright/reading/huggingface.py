@@ -1,0 +1,74 @@
+"""Hand a dataset to Hugging Face's `datasets`."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.columns.convert import MixedValues, conform_table
+from shardwright.columns.observe import UnstorableValue, observe_array
+from shardwright.columns.shape import Shape, schema_of
+from shardwright.errors import ShardwrightError
+from shardwright.reading.formats import optional_import
+from shardwright.reading.order.base import Order
+from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.stream import read_batches, read_rows, rows_per_batch
+
+
+def to_huggingface(order: Order, rows: Rows) -> Any:
+    """`datasets` maps only Arrow streams, so the rows are copied to one, in a folder that goes at exit."""
+    datasets = optional_import("datasets")
+    if order.length is None:
+        features = None if rows.schema is None else datasets.Features.from_arrow_schema(rows.schema)
+        return datasets.IterableDataset.from_generator(
+            partial(read_rows, order, rows, range(order.end)), features
+        )
+    tables = (batch.to_table() for batch in read_batches(order, rows, range(order.end), rows_per_batch(rows)))
+    path = os.path.join(_folder(os.getpid()), f"{uuid.uuid4().hex}.arrow")
+    if rows.schema is not None or not order.length:
+        _write(path, rows.fetch(np.empty(0, np.int64), Shelf(0)).to_table().schema, tables)
+    else:
+        _write_mapped(path, tables)
+    return datasets.Dataset.from_file(path)
+
+
+def _write(path: str, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
+    with pa.ipc.new_stream(path, schema) as writer:
+        for table in tables:
+            writer.write_table(conform_table(table, schema))
+
+
+def _write_mapped(path: str, tables: Iterator[pa.Table]) -> None:
+    """A map's types are known only after its last row, so its batches wait on disk until then."""
+    shape, schemas, count = Shape(), set(), 0
+    with tempfile.TemporaryFile() as waiting:
+        try:
+            for table in tables:
+                for name, column in zip(table.schema.names, table.columns, strict=True):
+                    observe_array(shape.field(name, 0), column, lambda index: 0)
+                with pa.ipc.new_stream(waiting, table.schema) as writer:
+                    writer.write_table(table)
+                schemas.add(table.schema)
+                count += 1
+            waiting.seek(0)
+            schema = schemas.pop() if len(schemas) == 1 else schema_of(shape)
+            _write(path, schema, (pa.ipc.open_stream(waiting).read_all() for _ in range(count)))
+        except (UnstorableValue, MixedValues) as error:
+            raise ShardwrightError(f"the map's rows do not fit one Arrow schema: {error}") from None
+
+
+@cache
+def _folder(process: int) -> str:
+    folder = tempfile.mkdtemp(prefix="shardwright-datasets-")
+    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+    return folder

@@ -1,0 +1,157 @@
+"""Batches for training: an exact length, equal ranks, and a state that resumes on any topology."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+from shardwright.cache.layout import digest
+from shardwright.reading.arguments import ArgumentError, epoch_number, whole_number
+from shardwright.reading.dataset import Dataset
+from shardwright.reading.formats import formatter
+from shardwright.reading.order.base import ORDER_VERSION
+from shardwright.reading.ranks import find_ranks
+from shardwright.reading.share import Share
+
+
+@dataclass
+class _Progress:
+    """Counted in rows of the whole job, so that it means the same for any ranks and batch size."""
+
+    epoch: int = 0
+    # Where a pass begins: 0, or the position of a loaded state.
+    start: int = 0
+    position: int = 0
+    # The last batch is out, whether or not the caller has asked for another.
+    finished: bool = False
+
+
+class Loader:
+    """With `W` ranks, rank `r` gets rows `r`, `r + W`, ... of the epoch, whatever the number of workers.
+
+    Every rank gets `len(loader)` batches. `drop_last` drops an incomplete last step. Otherwise a
+    rank with no row in that step repeats one from the epoch's start or, without `pad_ranks`, gets
+    an empty batch. A finished pass advances the epoch; one that was left starts over.
+
+    `collate_fn` gets a list of rows or, with another `format`, the batch in that format. It and
+    the dataset's maps run in the workers. A worker that gives no batch in `timeout` seconds is an error.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 32,
+        rank: int | None = None,
+        world_size: int | None = None,
+        num_workers: int = 0,
+        format: str = "python",
+        collate_fn: Callable[[Any], Any] | None = None,
+        drop_last: bool = False,
+        pad_ranks: bool = True,
+        *,
+        timeout: float = 300,
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise ArgumentError(f"Loader needs a shardwright dataset, not a {type(dataset).__name__}.")
+        if collate_fn is not None and not callable(collate_fn):
+            raise ArgumentError(f"collate_fn must be a function, not {collate_fn!r}.")
+        if not isinstance(timeout, Real) or not timeout > 0:
+            raise ArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        formatter(format, dataset._rows.tokens)  # A wrong format fails here, not in a worker.
+        self._given_ranks = rank, world_size
+        self._workers = whole_number("num_workers", num_workers)
+        self._timeout = float(timeout)
+        self._progress = _Progress()
+        self._template = Share(
+            order=dataset._order,
+            rows=dataset._rows,
+            batch_size=whole_number("batch_size", batch_size, 1),
+            format=format,
+            collate=collate_fn,
+            drop_last=drop_last,
+            pad_ranks=pad_ranks,
+            ranks=find_ranks(rank, world_size),
+        )
+
+    def __len__(self) -> int:
+        """The batches that each rank gets in the coming pass."""
+        self._template.order.finite_length()
+        return self._coming().steps
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        share = self._coming()
+        progress = self._progress = _Progress(share.epoch, share.start, share.start)
+        return self._run(share, progress)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the coming pass's epoch. Naming that of a loaded state keeps its position."""
+        epoch = epoch_number(epoch)
+        if epoch != self._progress.epoch or self._progress.finished:
+            self._progress = _Progress(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data, the same on every rank. It counts the batches handed out, not those read ahead."""
+        progress = self._progress
+        return {
+            "version": ORDER_VERSION,
+            **self._names,
+            "epoch": progress.epoch,
+            "position": progress.position,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with the first row that no rank was given. Nothing before it is read."""
+        if isinstance(state, Mapping) and state.get("version", ORDER_VERSION) != ORDER_VERSION:
+            raise ArgumentError(
+                f"this state has version {state['version']!r}, and this shardwright resumes version "
+                f"{ORDER_VERSION}. Resume with the release that saved it."
+            )
+        if not isinstance(state, Mapping) or not set(state) >= set(self.state_dict()):
+            raise ArgumentError("this is no state of a Loader. Pass what state_dict() returned.")
+        if state["data"] != self._names["data"]:
+            raise ArgumentError(
+                "this state was saved on other data: another cache, version or split. If the cache has "
+                "been rebuilt since, open the version that training began with: open_dataset(..., version=N)."
+            )
+        if state["order"] != self._names["order"]:
+            raise ArgumentError(
+                "this state was saved on the same data in another order. Use the same seeds, buffer sizes, "
+                "slices and mixture as the run that saved it."
+            )
+        position = whole_number("the state's position", state["position"])
+        if position > self._template.order.end:
+            raise ArgumentError(f"the state's position, {position}, is past the end of the data.")
+        self._progress = _Progress(epoch_number(state["epoch"]), position, position)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {
+            "data": digest(self._template.rows.identity()),
+            "order": digest(self._template.order.describe()),
+        }
+
+    def _coming(self) -> Share:
+        progress = self._progress
+        epoch, start = (progress.epoch + 1, 0) if progress.finished else (progress.epoch, progress.start)
+        # Looked up anew, since the process group may be younger than the loader.
+        return replace(self._template, ranks=find_ranks(*self._given_ranks), epoch=epoch, start=start)
+
+    def _run(self, share: Share, progress: _Progress) -> Generator[Any, None, None]:
+        steps, step_rows, end = share.steps, share.step_rows, share.order.end
+        if self._workers:
+            from shardwright.reading.workers.pool import batches_from_workers
+
+            batches = batches_from_workers(share, self._workers, self._timeout)
+        else:
+            batches = share.batches()
+        with closing(batches):
+            for step, batch in enumerate(batches, 1):
+                progress.position = min(end, share.start + step * step_rows)
+                progress.finished = step == steps
+                yield batch
+        if self._progress is progress:
+            self._progress = _Progress(share.epoch + 1)

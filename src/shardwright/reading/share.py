@@ -1,0 +1,71 @@
+"""One rank's batches in one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardwright.reading.formats import formatter
+from shardwright.reading.order.base import Order
+from shardwright.reading.ranks import Ranks
+from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.stream import read_batches
+
+
+@dataclass(frozen=True)
+class Share:
+    """Step `s` covers the `batch_size * world_size` positions from `start + s` times that many on."""
+
+    order: Order
+    rows: Rows
+    batch_size: int
+    format: str
+    collate: Callable[[Any], Any] | None
+    drop_last: bool
+    pad_ranks: bool
+    ranks: Ranks
+    epoch: int = 0
+    start: int = 0
+
+    @property
+    def step_rows(self) -> int:
+        return self.batch_size * self.ranks.world_size
+
+    @property
+    def steps(self) -> int:
+        """The same on every rank."""
+        whole, rest = divmod(self.order.end - self.start, self.step_rows)
+        return whole + (rest > 0 and not self.drop_last)
+
+    def batches(self, worker: int = 0, workers: int = 1) -> Generator[Any, None, None]:
+        """The finished batches of steps `worker`, `worker + workers` and so on."""
+        rank, world_size = self.ranks
+        stop = min(self.order.end, self.start + self.steps * self.step_rows)
+        positions = range(self.start + rank, stop, world_size)
+        with_rows = -(-len(positions) // self.batch_size)
+        finish = self._finisher()
+        numbers = range(worker, with_rows, workers)
+        for batch in read_batches(self.order, self.rows, positions, self.batch_size, self.epoch, numbers):
+            yield finish(batch)
+        if with_rows < self.steps and with_rows % workers == worker:
+            yield self._filler(finish)
+
+    def _finisher(self) -> Callable[[Batch], Any]:
+        if (collate := self.collate) is None:
+            return formatter(self.format, self.rows.tokens)
+        # A list of rows is what collators written for torch expect.
+        convert = Batch.to_rows if self.format == "python" else formatter(self.format, self.rows.tokens)
+        return lambda batch: collate(convert(batch))
+
+    def _filler(self, finish: Callable[[Batch], Any]) -> Any:
+        """The last batch of a rank for which no row is left."""
+        left = (self.order.end - self.start) % self.step_rows
+        ids = self.order.ids(np.array([(self.ranks.rank - left) % self.order.end]), self.epoch)
+        batch = self.rows.fetch(ids, Shelf(0))
+        # Cut from a real row, since only that shows which columns and types a map gives.
+        return finish(batch if self.pad_ranks else batch.emptied())

@@ -1,0 +1,1 @@
+"""Processes that build a loader's batches."""
