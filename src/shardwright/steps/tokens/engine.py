@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -40,13 +40,13 @@ class Engine:
         self._dtype = np.dtype(dtype)
         if self.is_slow and msgspec.json.decode(spec, type=_Format).version != "1.0":
             raise ValueError(f"its format needs tokenizers 1.0 or later, and this is {self.version}")
-        loaded = tokenizers.Tokenizer.from_str(spec.decode())
+        loaded: Any = tokenizers.Tokenizer.from_str(spec.decode())
         if self.is_slow:
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         else:
             tokenizers.set_max_threads(1)
-        self._tokenizer: Any = loaded if self.is_slow else cast(Any, loaded).compile()
-        added = self._tokenizer.get_added_tokens_decoder() if self.is_slow else self._tokenizer.added_tokens
+        self._tokenizer: Any = loaded if self.is_slow else loaded.compile()
+        added = loaded.get_added_tokens_decoder() if self.is_slow else self._tokenizer.added_tokens
         # The tokens that are matched in the text before the model runs, with their ids.
         self.added: dict[str, int] = {token.content: number for number, token in added.items()}
         special = sorted((token.content for token in added.values() if token.special), key=len, reverse=True)
