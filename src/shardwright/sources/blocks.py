@@ -32,14 +32,12 @@ class SourceBlock(ColumnBlock):
         """These rows with no trace of the types of other rows, such as 4.0 for a 4."""
         return self
 
-    def with_columns(
-        self, columns: Mapping[str, Values], lines: Lines, raw_of: Callable[[int], str]
-    ) -> SourceBlock:
-        return SourceBlock(columns, lines, raw_of)
-
     def take(self, indices: Sequence[int]) -> SourceBlock:
-        columns = {name: take_values(column, indices) for name, column in self.exact().columns.items()}
-        return self.with_columns(columns, self.lines[indices], lambda index: self.raw(indices[index]))
+        return SourceBlock(*self._taken(indices))
+
+    def _taken(self, indices: Sequence[int]) -> tuple[dict[str, Values], Lines, Callable[[int], str]]:
+        columns = {name: take_values(column, indices) for name, column in self.columns.items()}
+        return columns, self.lines[indices], lambda index: self.raw(indices[index])
 
 
 def take_values(column: Values, indices: Sequence[int]) -> Values:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,10 +37,8 @@ class CellBlock(SourceBlock):
         super().__init__(columns, lines, raw_of)
         self._decimal = decimal
 
-    def with_columns(
-        self, columns: Mapping[str, Values], lines: Lines, raw_of: Callable[[int], str]
-    ) -> SourceBlock:
-        return CellBlock(columns, lines, raw_of, self._decimal)
+    def take(self, indices: Sequence[int]) -> CellBlock:
+        return CellBlock(*self._taken(indices), self._decimal)
 
     @cached_property
     def _readings(self) -> dict[str, tuple[int, _Reading]]:

@@ -190,6 +190,12 @@ def _check_header(records: list[Record], head: bytes, first_line: int, end: byte
     if len(records) < 2:
         return
     header, *rows = records
+    if not all(header.cells[1:-1]) and all(rows[0].cells) and not any(map(_is_number, rows[0].cells)):
+        reading.note(
+            "the header has unnamed columns. If the next row is the real one, set source.options.skip_rows."
+        )
+    if len(header.cells) > 1 and all(cell and cell.startswith(b" ") for cell in header.cells[1:]):
+        reading.note("a space follows each delimiter, and was kept in the names and the values.")
     numeric = _numeric_columns(rows, len(header.cells))
     named = [cell for index in numeric if (cell := header.cells[index])]
     if named and all(map(_is_number, named)):

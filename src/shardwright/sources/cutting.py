@@ -26,6 +26,7 @@ def _cut_large(whole: Piece, source: Source, shard_size: int) -> list[Piece]:
     from shardwright.sources.columnar import row_groups
     from shardwright.sources.content import open_content
     from shardwright.sources.json_documents import count_line_rows
+    from shardwright.sources.plain_text import ends_lines_with_cr
     from shardwright.sources.progress import Reading
 
     reading = Reading(whole, source)
@@ -39,7 +40,11 @@ def _cut_large(whole: Piece, source: Source, shard_size: int) -> list[Piece]:
         rows = count_line_rows(content.head)
         if rows is not None and (rows > 1 or content.format == "jsonl"):
             return _by_bytes(whole.file, shard_size)
-    if content.format == "text" and source.options.sample_by == "line":
+    if (
+        content.format == "text"
+        and source.options.sample_by == "line"
+        and not ends_lines_with_cr(content.head)
+    ):
         return _by_bytes(whole.file, shard_size)
     return []
 

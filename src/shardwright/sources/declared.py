@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardwright.columns.block import Block
 from shardwright.columns.convert import Column, make_table
-from shardwright.columns.shape import OBJECT, Shape
+from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow
 from shardwright.sources.blocks import SourceBlock, take_values
 from shardwright.sources.fitting import arrow_type, fit_column
@@ -50,8 +50,6 @@ class _DeclaredBlock(Block):
             given["_line"] = pa.array(block.lines + reading.piece.lines_before)
 
     def observe(self, table: Shape) -> None:
-        # Says that there were rows, also if they have none of the columns asked for.
-        table.kinds.setdefault(OBJECT, self.line_of(0))
         seen = Shape()
         self._block.observe(seen)
         wanted = self._source.columns

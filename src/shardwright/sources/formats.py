@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from shardwright.errors import BadFile
 from shardwright.job.source import Format
@@ -33,7 +34,12 @@ _UNREAD = {
 
 def endings(name: str) -> tuple[str, bool]:
     """`a.JSONL.gz` gives jsonl, and that the name promises compression."""
-    parts = name.rpartition("/")[2].lower().split(".")[1:]
+    return _endings(name.rpartition("/")[2].partition(".")[2])
+
+
+@lru_cache(maxsize=256)
+def _endings(suffixes: str) -> tuple[str, bool]:
+    parts = suffixes.lower().split(".")
     compressed = False
     while parts and parts[-1] in COMPRESSED_ENDINGS:
         compressed = bool(parts.pop())

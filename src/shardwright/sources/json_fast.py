@@ -6,7 +6,7 @@ type, a repeated key, NaN, a lone surrogate and invalid UTF-8. What is left to c
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -83,6 +83,9 @@ class FastBlock(SourceBlock):
 
     def exact(self) -> SourceBlock:
         return self._exact
+
+    def take(self, indices: Sequence[int]) -> SourceBlock:
+        return self._exact.take(indices)
 
     def to_table(self, schema: pa.Schema) -> pa.Table:
         # A struct has lost which keys were absent, and a float that it was written as an integer.

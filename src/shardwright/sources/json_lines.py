@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -92,8 +91,9 @@ def _sample(lines: Lines) -> Shape:
         rows = [_decode(lines.line(index)) for index in range(count)]
     except (ValueError, RecursionError):
         return Shape()
-    names = list(dict.fromkeys(chain.from_iterable(rows)))
-    shape = RowsBlock(rows, names[: limits.MAX_COLUMNS + 1], list(range(count)), str).shape
+    if len(set().union(*rows)) > limits.MAX_COLUMNS:
+        return Shape()
+    shape = RowsBlock(rows, list(range(count)), str, None).shape
     return Shape() if JSON in schema_of(shape).types else shape
 
 
@@ -103,10 +103,7 @@ def _raw(lines: Lines, numbers: list[int], index: int) -> str:
 
 def _parse_again(lines: Lines, reading: Reading) -> SourceBlock:
     rows, numbers = _parse_exactly(lines, reading.look_ahead())
-    wanted = reading.source.columns
-    names = [name for name in dict.fromkeys(chain.from_iterable(rows)) if not wanted or name in wanted]
-    columns = {name: [row.get(name) for row in rows] for name in names}
-    return SourceBlock(columns, lines.numbers(), partial(_raw, lines, numbers))
+    return RowsBlock(rows, numbers, partial(_raw, lines, numbers), reading.source.columns)
 
 
 def _parse_exactly(lines: Lines, reading: Reading) -> _Parsed:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -79,21 +80,35 @@ def _is_too_deep(value: object) -> bool:
     return True
 
 
+def _names_in(rows: list[Row], wanted: list[str] | None) -> list[str]:
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return list(names) if wanted is None else [name for name in wanted if name in names]
+
+
 class RowsBlock(SourceBlock):
-    """Parsed rows, observed once."""
+    """Parsed rows, observed once. `wanted` leaves out the other keys."""
 
     def __init__(
-        self, rows: list[Row], names: list[str], lines: list[int], raw_of: Callable[[int], str]
+        self, rows: list[Row], lines: list[int], raw_of: Callable[[int], str], wanted: list[str] | None
     ) -> None:
-        columns = {name: [row.get(name) for row in rows] for name in names}
+        columns = {name: [row.get(name) for row in rows] for name in _names_in(rows, wanted)}
         super().__init__(columns, np.array(lines, np.int64), raw_of)
-        self.shape = Shape()
-        for name, values in columns.items():
-            since = next(line for line, row in zip(lines, rows, strict=True) if name in row)
-            observe_values(self.shape.field(name, since), values, lines.__getitem__)
+        self._rows, self._wanted = rows, wanted
+
+    @cached_property
+    def shape(self) -> Shape:
+        shape = Shape()
+        for name, values in self.columns.items():
+            first = next(index for index, row in enumerate(self._rows) if name in row)
+            observe_values(shape.field(name, self.line_of(first)), values, self.line_of)
+        return shape
 
     def observe(self, table: Shape) -> None:
         table.widen(self.shape)
+
+    def take(self, indices: Sequence[int]) -> RowsBlock:
+        rows = [self._rows[index] for index in indices]
+        return RowsBlock(rows, self.lines[indices].tolist(), lambda at: self.raw(indices[at]), self._wanted)
 
 
 class BlockMaker:
@@ -104,45 +119,37 @@ class BlockMaker:
         self._seen: set[str] = set()
 
     def blocks(self, rows: list[Row], lines: list[int], raw_of: Callable[[int], str]) -> Iterator[RowsBlock]:
-        names = self._names(rows)
-        if len(self._seen.union(names)) > limits.MAX_COLUMNS:
+        wanted = self._reading.source.columns
+        seen = self._seen.union(_names_in(rows, wanted))
+        if len(seen) > limits.MAX_COLUMNS:
             for row, line in zip(rows, lines, strict=True):
                 self._seen.update(row)
                 if len(self._seen) > limits.MAX_COLUMNS:
                     raise limits.too_many_columns(line)
-        self._seen.update(names)
-        step = max(1, limits.BLOCK_CELLS // max(1, len(self._seen)))
+        self._seen = seen
+        step = max(1, limits.BLOCK_CELLS // max(1, len(seen)))
         for start in range(0, len(rows), step):
-            some = rows[start : start + step]
-            block = RowsBlock(
-                some,
-                names if len(some) == len(rows) else self._names(some),
-                lines[start : start + step],
-                _shifted(raw_of, start),
+            some = slice(start, start + step)
+            block = self._without_deep_rows(
+                RowsBlock(rows[some], lines[some], _shifted(raw_of, start), wanted)
             )
-            yield from self._without_deep_rows(block, some)
+            if len(block.lines):
+                yield block
 
-    def _names(self, rows: list[Row]) -> list[str]:
-        names = dict.fromkeys(chain.from_iterable(rows))
-        wanted = self._reading.source.columns
-        return list(names) if wanted is None else [name for name in wanted if name in names]
-
-    def _without_deep_rows(self, block: RowsBlock, rows: list[Row]) -> Iterator[RowsBlock]:
+    def _without_deep_rows(self, block: RowsBlock) -> RowsBlock:
         # Arrow types end far above the limit, so only a JSON column can pass it.
-        suspects = [name for name, column in block.shape.fields.items() if column_type(column) == JSON]
-        if not any(_is_too_deep(block.columns[name]) for name in suspects):
-            yield block
-            return
+        suspects = [
+            block.columns[name] for name, column in block.shape.fields.items() if column_type(column) == JSON
+        ]
+        if not any(map(_is_too_deep, suspects)):
+            return block
         kept = []
-        for index, row in enumerate(rows):
-            if _is_too_deep([row.get(name) for name in suspects]):
+        for index, values in enumerate(zip(*suspects, strict=True)):
+            if _is_too_deep(list(values)):
                 self._reading.bad_row(BadRow(too_deep(), block.line_of(index), block.raw(index)))
             else:
                 kept.append(index)
-        if rows := [rows[index] for index in kept]:
-            yield RowsBlock(
-                rows, self._names(rows), block.lines[kept].tolist(), lambda at: block.raw(kept[at])
-            )
+        return block.take(kept)
 
 
 def _shifted(raw_of: Callable[[int], str], start: int) -> Callable[[int], str]:

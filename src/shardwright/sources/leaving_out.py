@@ -13,7 +13,7 @@ _PAPERWORK = re.compile(
     re.IGNORECASE,
 )
 _DESCRIPTIONS = re.compile(
-    r"(dataset[_-](infos?|dict|metadata)|metadata|state|stats|config|schema|manifest|job|croissant|datapackage)\.json",
+    r"(dataset[_-](infos?|dict|metadata)|metadata|state|stats|config|schema|manifest|job|tokenizer|croissant|datapackage)\.json",
     re.IGNORECASE,
 )
 _NEVER_DATA = {

@@ -7,10 +7,11 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from shardwright.cache import layout
-from shardwright.errors import JobError
+from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
@@ -18,7 +19,7 @@ from shardwright.sources import datasets_on_disk as on_disk
 from shardwright.sources.formats import format_by_name
 from shardwright.sources.leaving_out import is_hidden, sift
 from shardwright.sources.piece import Listing, SourceFile
-from shardwright.sources.stored import is_http, is_remote
+from shardwright.sources.stored import as_os_errors, is_http, is_remote
 from shardwright.sources.trees import UNSTAMPED, Node, open_tree
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -63,7 +64,7 @@ class _Search:
         self._shown = public_url(pattern)
         self._split, self._source, self._tick = split, source, tick
         self._base = f"{base}/".replace("//", "/")
-        self._tree, self._path = open_tree(self._location, source.storage_options)
+        self._tree, self._path = open_tree(self._location, source.storage_options, tick)
         self._output = output.rstrip("/")
         own = None if is_remote(output) else open_tree(output, {})[0].node(output)
         self._output_stamp = own.stamp if own else None
@@ -74,11 +75,17 @@ class _Search:
     def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
         """Files that stay together, under the name by which they are sorted."""
         try:
-            self._find()
+            with as_os_errors():
+                self._find()
         except PermissionError as error:
             place = error.filename or self._shown
             raise JobError(
                 f"source {place} cannot be listed: permission denied. Check the rights or credentials."
+            ) from None
+        except OSError as error:
+            cause = public_url(error.strerror or str(error))
+            raise ShardwrightError(
+                f"source {self._shown} cannot be listed: {cause}. Check that it can be reached."
             ) from None
         if not self._loose and not self._datasets:
             raise JobError(self._nothing_found())
@@ -122,8 +129,11 @@ class _Search:
         folder = self._path.rstrip("/")
         if not format_by_name(public_url(folder)) and "?" not in folder:
             marker = f"{folder}/{layout.NEWEST}"
-            node = self._tree.node(marker)
-            if node and self._tree.read(marker).startswith(b'{"format_version"'):
+            is_cache = False
+            with suppress(OSError):  # A bucket answers 403 for what does not exist.
+                node = self._tree.node(marker)
+                is_cache = node is not None and self._tree.read(marker, 17) == b'{"format_version"'
+            if is_cache:
                 self._datasets[folder] = on_disk.cache_splits(
                     self._tree, folder, self._source.storage_options
                 )
@@ -198,7 +208,7 @@ class _Search:
             ]
         for name in matched:
             if not rest:
-                self._take(f"{folder}/{name}", children[name], ())
+                self._take(f"{folder}/{name}", children[name], (node.stamp,) if "**" in self._path else ())
             elif children[name].is_folder:
                 self._match(f"{folder}/{name}", children[name], rest, (*above, node.stamp))
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
+from shardwright.sources.content import Content, line_end, piece_chunks
 from shardwright.sources.encoding import is_utf8, not_utf8
 from shardwright.sources.lines import Lines, find_all, read_lines
 from shardwright.sources.progress import Reading
@@ -17,9 +18,17 @@ from shardwright.sources.progress import Reading
 _Sample = tuple[int, bytes]
 
 
-def read_text(chunks: Iterator[bytes], reading: Reading) -> Iterator[SourceBlock]:
-    stream = read_lines(chunks, reading)
+def ends_lines_with_cr(head: bytes) -> bool:
+    return line_end(head) == b"\r" and head.count(b"\r") > 1
+
+
+def read_text(content: Content, reading: Reading) -> Iterator[SourceBlock]:
+    chunks = piece_chunks(content, reading)
     sample_by = reading.source.options.sample_by
+    if sample_by != "document" and ends_lines_with_cr(content.head):
+        reading.note("the file has no LF, so each CR was taken for a line end.")
+        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    stream = read_lines(chunks, reading)
     if sample_by == "line":
         for lines in stream:
             yield from _line_blocks(lines, reading)

@@ -48,7 +48,7 @@ def _read_format(content: Content, reading: Reading) -> Iterator[SourceBlock]:
 
         return read_csv(content, reading)
     if content.format == "text":
-        return read_text(piece_chunks(content, reading), reading)
+        return read_text(content, reading)
     if reading.piece.count == 1:
         line_rows = count_line_rows(content.head)
         several = line_rows is not None and line_rows > 1 and reading.source.options.field is None
@@ -86,9 +86,10 @@ def source_schema(shape: Shape, source: Source) -> pa.Schema:
 
 def check_settled(shape: Shape, source: Source) -> None:
     """Once every file is seen: refuse a name under `columns` or `types` that none of them has."""
-    for key, names in (("columns", source.columns or []), ("types", source.types)):
+    # A source with no rows has no columns for `types` to miss.
+    for key, names in (("columns", source.columns or []), ("types", source.types if shape.fields else {})):
         for name in names:
-            if name not in shape.fields and (shape.fields or shape.kinds):
+            if name not in shape.fields:
                 nearest = difflib.get_close_matches(name, shape.fields, n=1)
                 advice = f"Did you mean {excerpt(nearest[0])!r}?" if nearest else "Check its spelling."
                 raise JobError(f"source.{key} names {name!r}, which no file has. {advice}")

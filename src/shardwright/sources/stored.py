@@ -18,6 +18,7 @@ from shardwright.sources.piece import SourceFile
 
 _REQUEST_BYTES = 8 << 20
 _REQUESTS_AHEAD = 3
+_HTTP_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 
 
 def is_remote(url: str) -> bool:
@@ -29,19 +30,32 @@ def is_http(url: str) -> bool:
 
 
 @contextmanager
+def as_os_errors() -> Iterator[None]:
+    """Gives the faults of HTTP and S3 clients the classes that a disk's have."""
+    try:
+        yield
+    except Exception as error:
+        # fsspec reports any failed HTTP request as a missing file.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
+        library = type(cause).__module__.partition(".")[0]
+        if library != "aiohttp" and (cause is not error or library not in ("botocore", "aiobotocore")):
+            raise
+        status = getattr(cause, "status", 0)
+        number = _HTTP_ERRORS.get(status, errno.EACCES if "Credential" in type(cause).__name__ else errno.EIO)
+        raise OSError(number, f"HTTP status {status}" if status else public_url(str(cause))) from None
+
+
+@contextmanager
 def _access(file: SourceFile) -> Iterator[None]:
     """Tells what another attempt would meet again from what may pass, which stays an OSError."""
     try:
-        yield
+        with as_os_errors():
+            yield
     except (FileNotFoundError, NotADirectoryError):
         gone = "is a link to a file that does not exist" if os.path.islink(file.url) else "no longer exists"
         raise BadFile(f"the file {gone}") from None
     except PermissionError:
         raise BadFile("permission to read the file is denied") from None
-    except Exception as error:
-        if type(error).__module__.startswith(("aiohttp", "botocore", "aiobotocore")):
-            raise OSError(errno.EIO, public_url(f"{type(error).__name__}: {error}")) from None
-        raise
 
 
 def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
@@ -52,16 +66,28 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
                 handle.seek(start)
                 yield from _read_handle(handle)
             return
-        filesystem, path = open_filesystem(file.url, source.storage_options)
         if is_http(file.url):
-            # One request from start to end, since many servers know no ranges.
-            with filesystem.open(path, "rb", block_size=0) as handle:
-                yield from _read_handle(handle)
+            yield from _download(file.url, source.storage_options)
             return
+        filesystem, path = open_filesystem(file.url, source.storage_options)
         stop = file.size if stop is None else min(stop, file.size)
         yield from _fetch_ahead(filesystem, path, start, stop)
         for offset in range(stop, file.size, limits.HEAD_BYTES):
             yield from _fetch_ahead(filesystem, path, offset, min(offset + limits.HEAD_BYTES, file.size))
+
+
+def _download(url: str, options: dict[str, Any]) -> Iterator[bytes]:
+    """In one request, since many servers know no ranges."""
+    from aiohttp import ClientTimeout
+
+    # By default a request gets five minutes in all, however well it moves.
+    client = {
+        "timeout": ClientTimeout(total=None, sock_connect=60, sock_read=300),
+        **options.get("client_kwargs", {}),
+    }
+    filesystem, path = open_filesystem(url, {**options, "client_kwargs": client})
+    with filesystem.open(path, "rb", block_size=0) as handle:
+        yield from _read_handle(handle)
 
 
 def _read_handle(handle: IO[bytes]) -> Iterator[bytes]:
@@ -105,7 +131,9 @@ def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
     with _access(file):
         if is_remote(file.url):
             filesystem, path = open_filesystem(file.url, source.storage_options)
-            with filesystem.open(path, "rb", cache_type="none") as handle:
+            # Neighbouring column chunks then share a request.
+            caching = {"block_size": 4 << 20, "cache_type": "blockcache", "cache_options": {"maxblocks": 16}}
+            with filesystem.open(path, "rb", **caching) as handle:
                 yield handle
         else:
             with open(file.url, "rb", buffering=0) as handle:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from shardwright.cache.store import open_filesystem
-from shardwright.sources.stored import is_http, is_remote
+from shardwright.sources.stored import as_os_errors, is_http, is_remote
 
 # The stamp of a file whose store gives neither a time nor an ETag.
 UNSTAMPED = "unstamped"
@@ -44,21 +44,26 @@ class Tree(ABC):
         """By name. `deep` announces that all the folders below will be asked for too."""
 
     @abstractmethod
-    def read(self, path: str) -> bytes: ...
+    def read(self, path: str, size: int | None = None) -> bytes: ...
 
     @abstractmethod
     def url(self, path: str) -> str: ...
 
 
-def open_tree(location: str, storage_options: Mapping[str, Any]) -> tuple[Tree, str]:
+def open_tree(
+    location: str, storage_options: Mapping[str, Any], tick: Callable[[], None] = lambda: None
+) -> tuple[Tree, str]:
     """The tree of an absolute path or a URL, and the path in it."""
     if not is_remote(location):
-        return LocalTree(), location
+        return LocalTree(tick), location
     filesystem, path = open_filesystem(location, storage_options)
     return RemoteTree(filesystem, location, path), path if is_http(location) else path.rstrip("/")
 
 
 class LocalTree(Tree):
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
+
     def node(self, path: str) -> Node | None:
         try:
             status = os.stat(path)
@@ -72,11 +77,16 @@ class LocalTree(Tree):
         return Node(False, status.st_size, str(status.st_mtime_ns), not stat.S_ISREG(status.st_mode))
 
     def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
-        return {name: node for name in os.listdir(folder or "/") if (node := self.node(f"{folder}/{name}"))}
+        nodes = {}
+        for name in os.listdir(folder or "/"):
+            self._tick()  # A folder on NFS can take minutes.
+            if node := self.node(f"{folder}/{name}"):
+                nodes[name] = node
+        return nodes
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, size: int | None = None) -> bytes:
         with open(path, "rb") as file:
-            return file.read()
+            return file.read(size)
 
     def url(self, path: str) -> str:
         return path
@@ -91,7 +101,8 @@ class RemoteTree(Tree):
 
     def node(self, path: str) -> Node | None:
         try:
-            return _node(self._filesystem.info(path))
+            with as_os_errors():
+                return _node(self._filesystem.info(path))
         except FileNotFoundError:
             return None
 
@@ -118,8 +129,8 @@ class RemoteTree(Tree):
         self._listed |= listed
         return listed[folder]
 
-    def read(self, path: str) -> bytes:
-        return bytes(self._filesystem.cat_file(path))
+    def read(self, path: str, size: int | None = None) -> bytes:
+        return bytes(self._filesystem.cat_file(path, end=size))[:size]
 
     def url(self, path: str) -> str:
         return self._prefix + path if self._prefix else str(self._filesystem.unstrip_protocol(path))
