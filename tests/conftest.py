@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+import shardwright as sw
 from support import services
+from support.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -50,7 +52,7 @@ def s3(s3_endpoint):
 def prefect_api(homes):
     from shardwright.flows.server import LocalServer
 
-    with LocalServer() as server:
+    with LocalServer(ui=True) as server:
         server.wait_until_ready()
         yield server.api_url
 
@@ -60,3 +62,21 @@ def orchestra(prefect_api, monkeypatch):
     """Runs in this test, and in the processes that it starts, go to the one shared Prefect server."""
     monkeypatch.setenv("PREFECT_API_URL", prefect_api)
     return prefect_api
+
+
+@pytest.fixture(scope="session")
+def dask_address():
+    with services.dask_scheduler() as (address, _), services.dask_worker(address, threads=2):
+        yield address
+
+
+@pytest.fixture
+def run_on_cluster(orchestra, dask_address):
+    """`sw.run` on the shared Prefect server and Dask cluster, with keys of `run` as keywords."""
+    return lambda job, **run: sw.run(job | {"run": {"cluster": dask_address, **run}})
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path)

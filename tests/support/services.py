@@ -6,6 +6,8 @@ import sys
 import time
 from contextlib import contextmanager
 
+_NO_PUBLIC_HTTP = ("--dashboard-address", "127.0.0.1:0")
+
 
 def free_port():
     with socket.socket() as probe:
@@ -43,3 +45,18 @@ def moto_server():
     with running(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)):
         wait_for(lambda: is_listening(port))
         yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def dask_scheduler():
+    port = free_port()
+    arguments = ["--host", "127.0.0.1", "--port", str(port), "--no-dashboard", *_NO_PUBLIC_HTTP]
+    with running(sys.executable, "-m", "dask", "scheduler", *arguments) as process:
+        wait_for(lambda: is_listening(port))
+        yield f"tcp://127.0.0.1:{port}", process
+
+
+def dask_worker(address, threads=1):
+    """In a folder of its own, so that it has none of the test's files at hand."""
+    arguments = ["--host", "127.0.0.1", "--nthreads", str(threads), "--no-nanny", "--no-dashboard"]
+    return running(sys.executable, "-m", "dask", "worker", address, *arguments, *_NO_PUBLIC_HTTP, cwd="/")

@@ -22,7 +22,7 @@ class MixedValues(Exception):
 def to_values(column: Column) -> list[Any]:
     """Python values; those of a JSON column as they were written."""
     values: list[Any] = column.to_pylist()
-    if column.type == JSON:
+    if isinstance(column.type, pa.JsonType):
         values = json.loads(f"[{','.join('null' if text is None else text for text in values)}]")
     return values
 
@@ -85,6 +85,8 @@ def conform(column: Column, arrow: pa.DataType) -> Column:
         return pa.chunked_array([conform(chunk, arrow) for chunk in column.chunks], arrow)
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), arrow)
+    if arrow == JSON and isinstance(column.type, pa.JsonType):
+        return JSON.wrap_array(column.storage.cast(pa.string()))
     if arrow == JSON:
         return from_values(column.to_pylist(maps_as_pydicts="strict"), JSON)
     if pa.types.is_dictionary(column.type):

@@ -140,7 +140,7 @@ def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: Line
     if pa.types.is_dictionary(arrow):
         observe_array(shape, array.dictionary_decode(), line_of, depth)
         return
-    if isinstance(arrow, pa.BaseExtensionType) and arrow != pa.uuid() and (depth or arrow != kinds.JSON):
+    if isinstance(arrow, pa.BaseExtensionType) and arrow != pa.uuid() and (depth or not isinstance(arrow, pa.JsonType)):
         observe_array(shape, array.storage, line_of, depth)
         return
     kind = _kind_of_type(arrow)
@@ -158,7 +158,7 @@ def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: Line
 
 
 def _kind_of_type(arrow: pa.DataType) -> str:
-    if arrow == kinds.JSON:
+    if isinstance(arrow, pa.JsonType):
         return kinds.UNTYPED
     if pa.types.is_struct(arrow):
         return kinds.OBJECT

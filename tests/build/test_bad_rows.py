@@ -1,0 +1,73 @@
+import gzip
+
+import pytest
+
+import shardwright as sw
+from support.jobs import build
+
+SKIP = {"on_bad_row": "skip", "max_bad_rows": "50%"}
+
+
+def test_every_row_is_accounted_for_with_its_file_line_and_text(project):
+    lines = [f'{{"id":  {n}}}' for n in range(40)]
+    lines[24] = '{"id": "cut'
+    project.write("data/a.jsonl", "\n".join(lines))
+    project.code("def step(batch): return {'inverse': [1 / (n - 30) for n in batch['id']]}")
+    job = project.job(
+        {"filter": "id >= 2"},
+        {"map": {"fn": "steps.py:step", "batched": True}},
+        schema={"columns": {"id": {"checks": {"less_than": 39}}}},
+        run=SKIP | {"shard_size": 150},
+    )
+    report = build(job).report
+    assert [row["id"] for row in project.rows()] == [n for n in range(2, 39) if n not in (24, 30)]
+    assert (report.rows_read, report.rows_written, report.rows_rejected) == (40, 35, 3)
+    assert [(step.dropped, step.rejected) for step in report.steps] == [(2, 0), (0, 1), (0, 1)]
+    rejects = project.json_lines("rejects", "cache")
+    assert [(r["file"], r["line"], r["raw"]) for r in rejects] == [("data/a.jsonl", n + 1, lines[n]) for n in (24, 30, 39)]
+    assert "ZeroDivisionError" in rejects[1]["reason"]
+
+
+def test_skipped_rows_are_not_reused_by_a_run_that_fails_on_them(project):
+    project.data()
+    project.write("data/3.jsonl", "{oops\n")
+    assert build(project.job(run=SKIP)).rows_rejected == 1
+    with pytest.raises(sw.ShardwrightError, match=r"data/3\.jsonl, line 1"):
+        build(project.job())
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(3, True), (2, False), ("10%", True), (0.09, False)])
+def test_max_bad_rows(project, limit, passes):
+    project.data()
+    code = "def step(row): assert row['id'] % 10"
+    build(project.mapping(code, run=SKIP))
+    job = project.mapping(code, run=SKIP | {"max_bad_rows": limit})
+    if passes:
+        assert build(job).rows == 27
+    else:
+        with pytest.raises(sw.ShardwrightError, match=r"3 of 30 rows are bad(.|\n)*data/0\.jsonl, line 1"):
+            build(job)
+
+
+def test_row_that_raises_only_once_is_kept(project):
+    rows = project.data()
+    assert build(project.mapping("def step(row): assert not once('hiccup')", run=SKIP)).rows == len(rows)
+
+
+@pytest.mark.parametrize("value", ["object()", "{1: 2}", "'\\ud800'"])
+def test_value_that_cannot_be_stored_costs_only_its_row(project, value):
+    project.data()
+    result = build(project.mapping(f"def step(row): return {{'x': {value} if row['id'] == 4 else 'ok'}}", run=SKIP))
+    assert (result.rows, result.rows_rejected) == (29, 1)
+    assert sw.open_dataset("cache").schema.field("x").type == "string"
+
+
+def test_bad_file_is_set_aside_whole(project):
+    rows = project.data()
+    whole = gzip.compress("".join(f'{{"other": {n}}}\n' for n in range(50_000)).encode())
+    (project.folder / "data/1b.jsonl.gz").write_bytes(whole[:-100])
+    with pytest.raises(sw.ShardwrightError, match="on_bad_file"):
+        build(project.job(run=SKIP))
+    assert build(project.job({"dedup": {}}, run={"on_bad_file": "skip"})).report.files_rejected == 1
+    assert project.rows() == rows
+    assert [reject["file"] for reject in project.json_lines("rejects", "cache")] == ["data/1b.jsonl.gz"]

@@ -1,0 +1,32 @@
+"""Read a Prefect server as its UI does."""
+
+import json
+import urllib.request
+
+
+def call(api, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(f"{api}/{path}", data, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request, timeout=30) as response:
+        return json.load(response)
+
+
+def flow_runs(api, name):
+    return call(api, "flow_runs/filter", {"flow_runs": {"name": {"any_": [name]}}, "sort": "START_TIME_ASC"})
+
+
+def task_runs(api, flow_run):
+    return call(api, "task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+
+
+def logs(api, flow_run):
+    return [log["message"] for log in call(api, "logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})]
+
+
+def artifacts(api, flow_run):
+    return call(api, "artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
+
+
+def events(api, job):
+    wanted = {"event": {"prefix": ["shardwright."]}, "resource": {"id": [f"shardwright.job.{job}"]}}
+    return call(api, "events/filter", {"filter": wanted})["events"]
