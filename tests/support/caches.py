@@ -5,7 +5,7 @@ from unittest import mock
 import pyarrow as pa
 
 from shardwright.cache import parts
-from shardwright.cache.manifest import Manifest, Report, StepReport
+from shardwright.cache.manifest import Manifest, Part, Report, StepReport
 from shardwright.cache.store import open_store
 from shardwright.cache.versions import publish
 from shardwright.columns.type_names import column_types, encode_schema
@@ -56,3 +56,21 @@ def token_table(rows, masks=None, seq_lengths=None, ids=None):
 def token_steps(pack_length=None, pad=None, eos=2, vocab_size=1000):
     details = {"tokenizer": "made-up", "vocab_size": vocab_size, "eos_token_id": eos, "pad_token_id": pad}
     return [("tokenize", details)] + [("pack", {"length": pack_length})] * bool(pack_length)
+
+
+def made_up_cache(where, parts, blocks, block_rows):
+    """Only a manifest, of parts in blocks of 1 MiB."""
+    size, rows = 1 << 20, blocks * block_rows
+    listed = [
+        Part(
+            f"data/{number:032x}.arrow",
+            rows,
+            blocks * size + 999,
+            200,
+            [block_rows] * blocks,
+            [size] * blocks,
+        )
+        for number in range(parts)
+    ]
+    schema = encode_schema(pa.schema({"text": pa.string()}))
+    publish(open_store(where), Manifest(arrow_schema=schema, splits={"train": listed}))

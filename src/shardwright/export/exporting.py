@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -44,10 +44,11 @@ def export(
     format: Literal["parquet", "jsonl", "npy", "megatron"],
     split: str | None = None,
     version: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> ExportResult:
     """Write one split, or all. `destination` appears whole or not at all, in place of an earlier export."""
     write = _WRITERS[one_of("format", format, list(_WRITERS))]
-    store, manifest = open_manifest(os.fspath(cache), version)
+    store, manifest = open_manifest(os.fspath(cache), version, storage_options)
     splits = splits_of(store, manifest)
     if split is not None:
         splits = {split: splits[one_of("split", split, list(splits))]}

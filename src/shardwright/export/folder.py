@@ -69,7 +69,7 @@ def _check_replaceable(target: Path) -> None:
 
 @contextmanager
 def _stage(parent: Path) -> Iterator[Path]:
-    """Scratch space beside the target, locked while in use so that a later export can tell it is left over."""
+    """Scratch space beside the target. It is locked, so a later export can tell when it is left over."""
     parent.mkdir(parents=True, exist_ok=True)
     for other in parent.iterdir():
         if _STAGE.fullmatch(other.name) and any((other / name).exists() for name in ("new", "old")):

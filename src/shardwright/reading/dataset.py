@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Dataset:
     def __init__(self, order: Order, rows: Rows) -> None:
         self._order = order
         self._rows = rows
+        # For indexing, by process: a forked child must not wait for its parent's threads.
+        self._shelves: dict[int, Shelf] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self._order, self._rows)
@@ -73,7 +75,7 @@ class Dataset:
             return self._fetch(np.arange(*key.indices(self._order.end))).to_columns()
         if isinstance(key, str):
             raise TypeError(f"a dataset is indexed by position. For a column: select_columns([{key!r}])[:].")
-        if isinstance(key, Iterable) and getattr(key, "ndim", 1):
+        if isinstance(key, Iterable) and getattr(key, "ndim", None) != 0:
             return self._fetch(self._positions(key)).to_columns()
         return self._fetch(self._positions([operator.index(key)])).to_rows()[0]  # type: ignore[arg-type]
 
@@ -173,11 +175,9 @@ class Dataset:
         positions = given.astype(np.int64)
         return np.where(positions < 0, positions + self._order.end, positions)
 
-    @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf(max(self._order.memory, _INDEXING_BYTES))
-
     def _fetch(self, positions: Ints) -> Batch:
         ids = self._order.ids(positions, 0)
-        self._rows.expect(ids, self._shelf)
-        return self._rows.fetch(ids, self._shelf)
+        if (shelf := self._shelves.get(os.getpid())) is None:
+            shelf = self._shelves[os.getpid()] = Shelf(max(self._order.memory, _INDEXING_BYTES))
+        self._rows.expect(ids, shelf)
+        return self._rows.fetch(ids, shelf)

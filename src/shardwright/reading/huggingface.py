@@ -70,5 +70,10 @@ def _write_mapped(path: str, tables: Iterator[pa.Table]) -> None:
 @cache
 def _folder(process: int) -> str:
     folder = tempfile.mkdtemp(prefix="shardwright-datasets-")
-    atexit.register(lambda: os.getpid() == process and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:  # A forked child inherits this, and must leave the folder alone.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder

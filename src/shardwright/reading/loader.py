@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 from shardwright.cache.layout import digest
@@ -59,7 +58,7 @@ class Loader:
             raise ArgumentError(f"Loader needs a shardwright dataset, not a {type(dataset).__name__}.")
         if collate_fn is not None and not callable(collate_fn):
             raise ArgumentError(f"collate_fn must be a function, not {collate_fn!r}.")
-        if not isinstance(timeout, Real) or not timeout > 0:
+        if not isinstance(timeout, int | float) or not timeout > 0:
             raise ArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
         formatter(format, dataset._rows.tokens)  # A wrong format fails here, not in a worker.
         self._given_ranks = rank, world_size

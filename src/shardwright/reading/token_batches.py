@@ -43,6 +43,8 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
         arrays["attention_mask"] = _attention_mask(lengths, width)
         starts = [row * width for row, length in enumerate(lengths) if length]
         arrays["labels"] = _labels(arrays["input_ids"], lengths, masks, starts)
+    if len(batch.columns) == 1 + bool(documents) + bool(masks):
+        return arrays, []
     used = {"input_ids", documents and "seq_lengths", masks and "assistant_masks"}
     for name, fill in _OWN_COLUMNS.items():
         if name in batch.columns and (own := _lists(batch, name)):

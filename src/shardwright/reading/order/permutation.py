@@ -23,7 +23,8 @@ def mix(keys: Keys, values: Ints | Keys | int) -> Keys:
     state = keys * _SECOND + _GOLDEN + np.atleast_1d(np.asarray(values).astype(np.uint64)) * _GOLDEN
     state = (state ^ (state >> np.uint64(30))) * _FIRST
     state = (state ^ (state >> np.uint64(27))) * _SECOND
-    return state ^ (state >> np.uint64(31))
+    mixed: Keys = state ^ (state >> np.uint64(31))
+    return mixed
 
 
 def permute(indices: Ints, sizes: Ints | int, keys: Keys) -> Ints:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -41,7 +41,7 @@ class Lists:
 
 
 # What a map returns stays a list, since it may hold any object.
-Values = Column | Lists | list[Any]
+Values: TypeAlias = Column | Lists | list[Any]
 
 
 @dataclass(slots=True)

@@ -74,7 +74,7 @@ class JoinedRows(Rows):
             return Batch(columns, len(ids))
         known = [name for child in self._children if child.schema for name in child.schema.names]
         for name in dict.fromkeys([*known, *(name for batch in batches for name in batch.columns)]):
-            values = []
+            values: list[object] = []
             for batch in batches:
                 values += batch.values(name) if name in batch.columns else [None] * batch.rows
             columns[name] = [values[index] for index in order.tolist()]

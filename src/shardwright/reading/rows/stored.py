@@ -58,9 +58,9 @@ class StoredRows(Rows):
     def expect(self, ids: Ints, shelf: Shelf) -> None:
         section = self._section(shelf)
         indices, _ = _distinct(self._ends.searchsorted(ids, "right"))
-        if shelf.mapped and (held := [index for index in indices if index in section]):
+        if shelf.mapped and (held := [index for index in indices if shelf.holds(section, index)]):
             self._blocks.check(np.array(held))
-        section.ahead.expect([index for index in indices if index not in section])
+        section.ahead.expect([index for index in indices if not shelf.holds(section, index)])
 
     def batches(self, ids: Ints, size: int, shelf: Shelf) -> Iterator[Batch]:
         """Scattered rows are looked up for many batches at once, as far as the shelf holds their blocks."""
@@ -100,8 +100,7 @@ class StoredRows(Rows):
         return Batch(dict(zip(self._names, columns, strict=True)), rows)
 
     def _pick(self, distinct: list[int], which: Ints, rows: Ints, shelf: Shelf) -> Picked:
-        section = self._section(shelf)
-        return Picked([section[index] for index in distinct], which, rows, self._types)
+        return Picked(shelf.blocks(self._section(shelf), distinct), which, rows, self._types)
 
     def _chunks(self, ids: Ints, shelf: Shelf) -> Iterator[list[Column | Lists]]:
         indices = self._ends.searchsorted(ids, "right")
@@ -114,7 +113,7 @@ class StoredRows(Rows):
             return
         section = self._section(shelf)
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(indices)) + 1), len(ids)]):
-            batch = section[int(indices[start])].batch
+            batch = shelf.blocks(section, [int(indices[start])])[0].batch
             if rows[stop - 1] - rows[start] != stop - start - 1:
                 yield [take(column, rows[start:stop]) for column in batch.columns]
                 continue

@@ -13,7 +13,6 @@ import pyarrow as pa
 import xxhash
 
 from shardwright.cache.store import Store
-from shardwright.errors import ShardwrightError
 from shardwright.reading.storage.blocks import Blocks, damage_reported
 from shardwright.reading.storage.patience import patiently
 from shardwright.reading.storage.remote import REQUEST_BYTES
@@ -29,9 +28,9 @@ class ArrowFileBlocks(Blocks):
         with damage_reported(self.name(0)):
             _, schema, count, read = self._file
             counts = [(batch.num_rows, batch.get_total_buffer_size()) for batch in map(read, range(count))]
-        rows, sizes = np.array(counts, np.int64).reshape(-1, 2).T
-        if (rows < 0).any() or len(set(schema.names)) < len(schema):
-            raise ShardwrightError(f"{self.name(0)} is damaged, or has two columns of one name.")
+            rows, sizes = np.array(counts, np.int64).reshape(-1, 2).T
+            if (rows < 0).any() or len(set(schema.names)) < len(schema):
+                raise ValueError("it has a negative number of rows, or two columns of one name")
         self._numbers = np.flatnonzero(rows)
         self._json = [i for i, field in enumerate(schema) if _is_json(field)]
         fields = [

@@ -98,7 +98,8 @@ class PartBlocks(Blocks):
 
     def _place(self, index: int) -> tuple[str, int, int, int]:
         """The path and size of a block's file, and its own start and size."""
-        return *self._files[self._file_of[index]], int(self._starts[index]), int(self.sizes[index])
+        path, size = self._files[self._file_of[index]]
+        return path, size, int(self._starts[index]), int(self.sizes[index])
 
     @abstractmethod
     def _bytes(self, index: int, mapped: bool) -> bytes | pa.Buffer: ...

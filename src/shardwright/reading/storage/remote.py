@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -53,7 +54,9 @@ class RemoteBlocks(PartBlocks):
         key, size = self._key(index), int(self.sizes[index])
         if (found := self._node.get(key, size)) is not None:
             return found
-        with self._node.turn(key if self._has_ranges else digest(self.name(index)), attempt_seconds()):
+        seconds = attempt_seconds()
+        whole_file = nullcontext() if self._has_ranges else self._node.turn(digest(self.name(index)), seconds)
+        with whole_file, self._node.turn(key, seconds):
             if (found := self._node.get(key, size)) is not None:
                 return found
             data = self._fetch(index)
