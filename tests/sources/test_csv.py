@@ -222,6 +222,15 @@ def test_cell_far_larger_than_a_block_is_read_and_later_lines_keep_their_numbers
     assert (loaded.rows[0]["b"], loaded.lines) == (cell.replace('""', '"'), [2, 20_003])
 
 
+@pytest.mark.parametrize("block", [700, 1 << 20])
+def test_quoted_prose_never_reaches_the_slow_parser(tmp_path, block):
+    rows = [{"n": n, "text": 'Well, "so",\r\nthen é. ' * 20, "none": None} for n in range(30)]
+    text = io.StringIO()
+    csv.writer(text).writerows([rows[0].keys(), *(row.values() for row in rows)])
+    with blocks_of(block), mock.patch.object(csv_reader._Table, "_sound", side_effect=AssertionError):
+        assert table(tmp_path, text.getvalue()).rows == rows
+
+
 def test_rows_of_nulls_and_a_header_further_down_are_kept_and_remarked_on(tmp_path):
     loaded = table(tmp_path, "a,b\nx,y\n,\na,b\n")
     assert [list(row.values()) for row in loaded.rows] == [["x", "y"], [None, None], ["a", "b"]]

@@ -114,6 +114,13 @@ def test_fast_parser_accepts_nothing_that_the_exact_one_reads_otherwise(damage, 
     )
 
 
+def test_rare_keys_keep_their_rows_and_types(tmp_path):
+    rows = [{f"k{n % 30}": [n, [n], {"x": n}, n if n < 60 else "x", None][n % 5]} for n in range(90)]
+    loaded = load(write(tmp_path / "a.jsonl", jsonl(rows)))
+    assert_reads_back(loaded, rows)
+    assert list(loaded.types.values())[:5] == ["int64", "list<int64>", "struct<x: int64>", "json", "null"]
+
+
 def test_clean_lines_never_reach_the_slow_parser(tmp_path):
     rows = [{"id": n, "day": "2020-01-01", "tags": [{"w": n / 2}]} for n in range(1, 5000)]
     with mock.patch.object(json_lines, "_parse_exactly", side_effect=AssertionError):

@@ -1,13 +1,17 @@
 import json
 import tracemalloc
+from itertools import islice
 
 import pytest
 import zstandard
 
 from shardwright.errors import BadFile, DataError
+from shardwright.job.source import Source
 from shardwright.sources import limits
+from shardwright.sources.piece import Piece
+from shardwright.sources.reader import read_blocks
 from support.jobs import build, rows_of
-from support.sources import blocks_of, load, write
+from support.sources import Loaded, blocks_of, listed, load, write
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,13 @@ def test_row_nested_past_the_limit_is_a_bad_row_and_one_at_the_limit_reads_back(
         {"source": path, "output": tmp_path / "out", "run": {"on_bad_row": "skip", "max_bad_rows": 2}}
     )
     assert (rows_of(tmp_path / "out"), result.rows_rejected) == ([json.loads(nested(depths[0]))], 2)
+
+
+def test_keys_that_keep_coming_are_refused_before_most_rows_are_stored(tmp_path):
+    path = write(tmp_path / "a.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(limits.MAX_COLUMNS + 1)))
+    blocks = read_blocks(Piece(listed(path).files[0]), Source(paths=path), Loaded(skip=False))
+    with blocks_of(10_000), pytest.raises(DataError, match=f"line {limits.MAX_COLUMNS + 1}"):
+        list(islice(blocks, 5))
 
 
 def test_keys_that_never_repeat_are_refused_at_their_line_unless_columns_are_chosen(tmp_path):

@@ -32,6 +32,7 @@ class _Zstd:
     def __init__(self, context: Any) -> None:
         self._frame = context.decompressobj()
         self._input = memoryview(b"")
+        self._feed = _ZSTD_FEED
         self.eof = False
         self.needs_input = True
 
@@ -44,8 +45,10 @@ class _Zstd:
             self._input = memoryview(data)
         parts, size = [], 0
         while self._input and size < max_length and not self._frame.eof:
-            parts.append(self._frame.decompress(self._input[:_ZSTD_FEED]))
-            self._input = self._input[_ZSTD_FEED:]
+            parts.append(self._frame.decompress(self._input[: self._feed]))
+            self._input = self._input[self._feed :]
+            if len(parts[-1]) > max_length:
+                self._feed = _ZSTD_FEED // 16
             size += len(parts[-1])
         self.eof, self.needs_input = self._frame.eof, not self._input
         return b"".join(parts)

@@ -56,7 +56,7 @@ def parse_fast(lines: Lines, dialect: Dialect, width: int) -> Parsed | None:
         ends -= (ends > starts) & (octets[ends - 1] == _CR)
     if not (filled := ends > starts).all():
         starts, ends, stops = starts[filled], ends[filled], stops[filled]
-    delimiters = _outside(find_all(data, dialect.delimiter), quotes)
+    delimiters = _find_delimiters(data, dialect.delimiter, quotes)
     delimiters = delimiters[: delimiters.searchsorted(consumed)]
     if not len(starts) or len(delimiters) != len(starts) * (width - 1) or (octets[ends - 1] == _CR).any():
         return None
@@ -75,7 +75,17 @@ def _outside(offsets: Offsets, quotes: Offsets) -> Offsets:
     if not len(quotes):
         return offsets
     runs = np.diff(offsets.searchsorted(quotes), prepend=0, append=len(offsets))
-    return offsets[np.repeat(np.arange(len(runs)) % 2 == 0, runs)]
+    return offsets.compress(np.repeat(np.arange(len(runs)) % 2 == 0, runs))
+
+
+def _find_delimiters(data: bytes, delimiter: bytes, quotes: Offsets) -> Offsets:
+    """Those outside quotes. In a file of quoted prose, few bytes need looking at."""
+    starts = np.concatenate([[0], quotes[1::2]])
+    lengths = np.append(quotes[::2], len(data))[: len(starts)] - starts
+    if lengths.sum() > len(data) // 10:
+        return _outside(find_all(data, delimiter), quotes)
+    unquoted: Offsets = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
+    return unquoted.compress(np.frombuffer(data, np.uint8)[unquoted] == delimiter[0])
 
 
 def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[pa.Array] | None:

@@ -71,7 +71,7 @@ def fit_column(
             fitted.append(_fit(json.loads(value) if spelt_as_json and value is not None else value, arrow))
         except _MISFIT:
             fitted.append(None)
-            shown = block.columns[name][index].as_py() if block.holds_cells else value  # type: ignore[union-attr]
+            shown = block.columns[name][index].as_py() if block.holds_cells else value
             causes[index] = f"{excerpt(repr(shown), 60)} does not fit"
     return from_values(fitted, arrow), causes
 
@@ -94,6 +94,8 @@ def _fit_whole(column: Any, arrow: pa.DataType) -> Column | None:
             fitted = column.cast(arrow)
             leaves = pc.list_flatten(fitted, recursive=True) if wanted != arrow else fitted
             return None if pa.types.is_floating(wanted) and pc.any(pc.is_inf(leaves)).as_py() else fitted
+        if wanted == pa.string() and (pa.types.is_integer(found) or found == pa.large_string()):
+            return column.cast(arrow)
         if to_time and (
             found == pa.string() or (pa.types.is_timestamp(found) and pa.types.is_timestamp(wanted))
         ):

@@ -87,7 +87,8 @@ class Cursor:
     def values(self, separator: re.Pattern[str]) -> list[Value]:
         """The values next in the buffer that are each followed by `separator`: the common case, quickly."""
         self.peek()
-        text, at, line, values = self._text, self._at, self.line(), []
+        text, at, line = self._text, self._at, self.line()
+        values: list[Value] = []
         while len(values) < limits.BLOCK_LINES:
             try:
                 parsed, stop = scan_value(text, at)

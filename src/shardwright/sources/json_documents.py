@@ -10,8 +10,9 @@ from shardwright.errors import BadFile, excerpt
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
 from shardwright.sources.content import Content, open_content
+from shardwright.sources.json_blocks import BlockMaker
 from shardwright.sources.json_cursor import Cursor, Value
-from shardwright.sources.json_values import BlockMaker, not_an_object, scan_value, skip_space
+from shardwright.sources.json_values import not_an_object, scan_value, skip_space
 from shardwright.sources.progress import Reading
 
 _VALUES_SAMPLED = 16

@@ -14,11 +14,10 @@ from shardwright.errors import BadRow
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
 from shardwright.sources.encoding import as_raw, not_utf8
+from shardwright.sources.json_blocks import BlockMaker, RowsBlock
 from shardwright.sources.json_fast import FastBlock, parse_fast
 from shardwright.sources.json_values import (
-    BlockMaker,
     Row,
-    RowsBlock,
     describe_fault,
     not_an_object,
     repair_surrogates,

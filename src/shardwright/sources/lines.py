@@ -66,7 +66,8 @@ def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") ->
 def _find_line_ends(data: bytes, end: bytes) -> Offsets:
     """Where lines are long, skipping from one end to the next beats testing every byte."""
     if end == b"\n" and len(data) <= _SCAN_BYTES and data.count(end, 0, 1 << 14) < 32 and len(data) > 1 << 14:
-        return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
+        ends: Offsets = np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
+        return ends
     return find_all(data, end)
 
 

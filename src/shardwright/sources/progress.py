@@ -25,6 +25,10 @@ class Reading:
     def look_ahead(self) -> Reading:
         return Reading(self.piece, self.source, parent=self)
 
+    @property
+    def is_look_ahead(self) -> bool:
+        return self.watch is None
+
     def advance(self) -> None:
         if self.watch:
             self.watch.advance(min(self.size, self.piece.size), self.lines)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 
 from shardwright.columns.block import Block
 from shardwright.columns.shape import Shape, column_type
-from shardwright.errors import JobError, excerpt
+from shardwright.errors import BadFile, JobError, excerpt
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
@@ -24,14 +25,29 @@ from shardwright.sources.piece import Piece, ReadWatch
 from shardwright.sources.plain_text import read_text
 from shardwright.sources.progress import Reading
 
+_MANY_KEYS = 1000
+
 
 def read_blocks(piece: Piece, source: Source, watch: ReadWatch) -> Iterator[Block]:
     """The piece's rows in order, in blocks that are never empty."""
     reading = Reading(piece, source, watch)
-    for block in _read_format(_open(reading), reading):
+    content = _open(reading)
+    keys: set[str] = set()
+    for block in _read_format(content, reading):
+        if content.format in ("jsonl", "json") and len(keys) <= _MANY_KEYS:
+            keys.update(block.columns)
+            if len(keys) > _MANY_KEYS:
+                _count_keys_ahead(reading.look_ahead())
         if (declared := apply_declarations(block, reading)) is not None:
             yield declared
     reading.finish()
+
+
+def _count_keys_ahead(ahead: Reading) -> None:
+    """Meets the limit on columns now, if the piece passes it, and not after minutes of storing nulls."""
+    with suppress(BadFile):
+        for _ in _read_format(_open(ahead), ahead):
+            pass
 
 
 def _open(reading: Reading) -> Content:
