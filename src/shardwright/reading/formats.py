@@ -42,10 +42,19 @@ def formatter(format: str, tokens: Tokens) -> Callable[[Batch], Any]:
         case "numpy":
             return _to_numpy
         case "torch":
+            _keep_freed_pages()
             return partial(_to_torch, optional_import("torch"), tokens)
         case "pandas":
             return partial(_to_pandas, optional_import("pandas"))
     return lambda batch: to_polars(batch.to_table())
+
+
+def _keep_freed_pages() -> None:
+    """glibc hands a freed batch's pages back to the system, unless it has seen a larger allocation go.
+
+    Faulting them in again for every batch halves the speed. These pages are never touched.
+    """
+    np.empty(16 << 20, np.uint8)
 
 
 def _to_numpy(batch: Batch) -> dict[str, NDArray[Any]]:
