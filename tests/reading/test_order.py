@@ -9,6 +9,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.reading.order.permutation import mix, permute
+from shardwright.reading.storage.blocks import Blocks
 from support.caches import ids_of, made_up_cache, make_cache, numbered
 
 
@@ -193,3 +194,12 @@ def test_cache_of_300_gigabytes_opens_and_resumes_from_its_manifest_alone(tmp_pa
     finally:
         tracemalloc.stop()
     assert len(json.dumps(loader.state_dict())) < 200
+
+
+def test_mixture_of_many_sources_loads_each_block_once(tmp_path, monkeypatch):
+    ds = sw.open_dataset(make_cache(tmp_path, numbered([10], text_bytes=90_000)))
+    loads, load = [], Blocks.load
+    monkeypatch.setattr(Blocks, "load", lambda *given, **named: loads.append(1) or load(*given, **named))
+    mixture = sw.interleave([ds.select_columns("id") for _ in range(50)])
+    assert sum(len(batch["id"]) for batch in mixture.batches(50)) == 500
+    assert len(loads) == 50

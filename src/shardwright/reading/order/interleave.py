@@ -16,6 +16,8 @@ from shardwright.reading.order.permutation import mix, seed_key
 _CYCLE = 1024
 # Taking this many positions at a time from a source keeps each of up to 8 ranks in its own lanes.
 _RUN = 8
+_FEW_SOURCES = 8
+_BLOCK_BYTES = 2 << 20
 
 
 class _Turns(ABC):
@@ -118,7 +120,9 @@ class Interleave(Order):
         ends = [self._turns.exhausted(i, child.length) for i, child in enumerate(children) if child.length]
         endless = len(ends) < len(children) if until_all else not ends
         super().__init__(None if endless else (max if until_all else min)(ends), *children)
-        self.memory = sum(child.memory for child in children)
+        # Even a source in stored order is in the middle of a block, and a reader has room for only a few.
+        least = _BLOCK_BYTES if len(children) > _FEW_SOURCES else 0
+        self.memory = sum(max(child.memory, least) for child in children)
         self._children = [repeat(child, None) for child in children]
         self._settings = weights and (weights, str(seed))
 
