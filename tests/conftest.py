@@ -28,12 +28,10 @@ def homes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def s3_endpoint():
-    """The server in SHARDWRIGHT_TEST_S3, or else moto's."""
-    if endpoint := os.environ.get("SHARDWRIGHT_TEST_S3"):
+    """SeaweedFS if SHARDWRIGHT_TEST_S3 says so, and else moto's server."""
+    real = os.environ.get("SHARDWRIGHT_TEST_S3") == "seaweedfs"
+    with services.seaweedfs() if real else services.moto_server() as (endpoint, _):
         yield endpoint
-    else:
-        with services.moto_server() as endpoint:
-            yield endpoint
 
 
 @pytest.fixture
@@ -41,7 +39,7 @@ def s3(s3_endpoint):
     """A fresh bucket: its `url`, the `options` that reach it, and a filesystem `fs`."""
     import s3fs
 
-    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": s3_endpoint}
+    options = services.s3_options(s3_endpoint)
     fs = s3fs.S3FileSystem(use_listings_cache=False, **options)
     fs.mkdir(bucket := f"test-{uuid.uuid4().hex[:12]}")
     yield SimpleNamespace(url=f"s3://{bucket}", options=options, fs=fs)

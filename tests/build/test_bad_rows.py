@@ -24,7 +24,9 @@ def test_every_row_is_accounted_for_with_its_file_line_and_text(project):
     assert (report.rows_read, report.rows_written, report.rows_rejected) == (40, 35, 3)
     assert [(step.dropped, step.rejected) for step in report.steps] == [(2, 0), (0, 1), (0, 1)]
     rejects = project.json_lines("rejects", "cache")
-    assert [(r["file"], r["line"], r["raw"]) for r in rejects] == [("data/a.jsonl", n + 1, lines[n]) for n in (24, 30, 39)]
+    assert [(r["file"], r["line"], r["raw"]) for r in rejects] == [
+        ("data/a.jsonl", n + 1, lines[n]) for n in (24, 30, 39)
+    ]
     assert "ZeroDivisionError" in rejects[1]["reason"]
 
 
@@ -57,7 +59,9 @@ def test_row_that_raises_only_once_is_kept(project):
 @pytest.mark.parametrize("value", ["object()", "{1: 2}", "'\\ud800'"])
 def test_value_that_cannot_be_stored_costs_only_its_row(project, value):
     project.data()
-    result = build(project.mapping(f"def step(row): return {{'x': {value} if row['id'] == 4 else 'ok'}}", run=SKIP))
+    result = build(
+        project.mapping(f"def step(row): return {{'x': {value} if row['id'] == 4 else 'ok'}}", run=SKIP)
+    )
     assert (result.rows, result.rows_rejected) == (29, 1)
     assert sw.open_dataset("cache").schema.field("x").type == "string"
 

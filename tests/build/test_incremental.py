@@ -58,7 +58,10 @@ def test_editing_a_helper_rebuilds_and_editing_a_comment_does_not(project):
 )
 def test_function_object_is_keyed_by_its_code_and_closure(project, first, second):
     project.data(1, 1)
-    versions = [build({"source": "data", "output": "cache", "steps": [{"map": fn}]}).version for fn in (first, first, second)]
+    versions = [
+        build({"source": "data", "output": "cache", "steps": [{"map": fn}]}).version
+        for fn in (first, first, second)
+    ]
     assert versions == [1, 1, 2]
     assert project.rows()[0]["n"] == 2
 
@@ -102,9 +105,12 @@ def test_file_that_keeps_changing_fails_the_run(project):
 
 
 ROW = st.fixed_dictionaries(
-    {"text": st.sampled_from("abcdef")}, optional={"n": st.sampled_from([1, 2.5, "x", None]), "m": st.just([1])}
+    {"text": st.sampled_from("abcdef")},
+    optional={"n": st.sampled_from([1, 2.5, "x", None]), "m": st.just([1])},
 )
-EDITS = st.lists(st.tuples(st.sampled_from("pqr"), st.none() | st.lists(ROW, max_size=4)), min_size=2, max_size=5)
+EDITS = st.lists(
+    st.tuples(st.sampled_from("pqr"), st.none() | st.lists(ROW, max_size=4)), min_size=2, max_size=5
+)
 PIPELINES = [
     [],
     [{"map": lambda row: {"seen": repr(row)}}, {"filter": "text <> 'a'"}],

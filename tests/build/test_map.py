@@ -89,7 +89,11 @@ def test_untouched_columns_keep_their_values_and_types_in_every_format(project, 
     ],
 )
 def test_dropping_rows_alters_no_value(project, format, fn):
-    rows = [{"id": 0, "n": 1, "any": 1}, {"id": 1, "n": None, "any": {"a": 1}}, {"id": 2, "n": 2**60 + 1, "any": "1"}]
+    rows = [
+        {"id": 0, "n": 1, "any": 1},
+        {"id": 1, "n": None, "any": {"a": 1}},
+        {"id": 2, "n": 2**60 + 1, "any": "1"},
+    ]
     write_jsonl("data/a.jsonl", rows)
     assert mapped(project, fn, batched=True, format=format) == rows[1:]
 

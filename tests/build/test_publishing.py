@@ -30,7 +30,9 @@ def output(request, project):
     if request.param == "local":
         return {"path": "cache"}, open_store("cache")
     s3 = request.getfixturevalue("s3")
-    return {"path": f"{s3.url}/cache", "storage_options": s3.options}, open_store(f"{s3.url}/cache", s3.options)
+    return {"path": f"{s3.url}/cache", "storage_options": s3.options}, open_store(
+        f"{s3.url}/cache", s3.options
+    )
 
 
 def test_verify_finds_one_flipped_byte_and_the_next_run_repairs_it(project, output):
@@ -76,7 +78,9 @@ def test_racing_publishers_each_get_a_version_of_their_own(project, output):
     where, store = output
     manifest = build(project.job(output=where))._manifest
     with ThreadPoolExecutor(4) as pool:
-        versions = [done.version for done in pool.map(lambda _: publish(store, manifest, always=True), range(8))]
+        versions = [
+            done.version for done in pool.map(lambda _: publish(store, manifest, always=True), range(8))
+        ]
     assert sorted(versions) == list(range(2, 10))
     assert json.loads(store.read("manifest.json"))["version"] == 9
 
@@ -158,7 +162,11 @@ def test_manifest_from_a_later_format_is_refused_by_name(project):
     project.data()
     build(project.job())
     project.write("cache/manifests/00000002.json", '{"format_version": 99, "anything": []}')
-    for action in (project.rows, lambda: build(project.job()), lambda: collect_garbage(open_store("cache"), 1, tick)):
+    for action in (
+        project.rows,
+        lambda: build(project.job()),
+        lambda: collect_garbage(open_store("cache"), 1, tick),
+    ):
         with pytest.raises(sw.ShardwrightError, match="format version 99"):
             action()
 

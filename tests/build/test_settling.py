@@ -27,7 +27,14 @@ def test_files_and_shards_change_nothing(rows, cut, shard_size, with_maps):
         write_jsonl(f"{folder}/cut/a.jsonl", rows[:cut])
         write_jsonl(f"{folder}/cut/b.jsonl", rows[cut:])
         build({"source": f"{folder}/whole", "output": f"{folder}/one", "steps": steps})
-        build({"source": f"{folder}/cut", "output": f"{folder}/two", "steps": steps, "run": {"shard_size": shard_size}})
+        build(
+            {
+                "source": f"{folder}/cut",
+                "output": f"{folder}/two",
+                "steps": steps,
+                "run": {"shard_size": shard_size},
+            }
+        )
         one, two = sw.open_dataset(f"{folder}/one"), sw.open_dataset(f"{folder}/two")
         assert one.schema == two.schema
         assert same(list(two), list(one), exact=True)
@@ -37,7 +44,10 @@ def test_files_and_shards_change_nothing(rows, cut, shard_size, with_maps):
 def test_steps_may_read_a_column_that_the_first_file_lacks(project):
     write_jsonl("data/a.jsonl", [{"id": 0}])
     write_jsonl("data/b.jsonl", [{"id": 1, "lang": "fi"}, {"id": 2, "lang": "sv"}])
-    steps = [{"map": lambda row: {"known": row["lang"] is not None}}, {"filter": "lang IS NULL OR lang = 'fi'"}]
+    steps = [
+        {"map": lambda row: {"known": row["lang"] is not None}},
+        {"filter": "lang IS NULL OR lang = 'fi'"},
+    ]
     build({"source": "data", "output": "cache", "steps": steps})
     assert project.rows() == [{"id": 0, "lang": None, "known": False}, {"id": 1, "lang": "fi", "known": True}]
 
@@ -67,7 +77,13 @@ def test_row_is_not_rejected_for_a_type_that_it_was_only_guessed_to_have(project
 def test_drift_late_in_one_shard_reaches_its_early_rows(project):
     rows = [{"n": 1, "pad": "x" * 1000}] * 20_000 + [{"n": 0.5, "pad": ""}]
     write_jsonl("data/a.jsonl", rows)
-    build({"source": "data", "output": "cache", "steps": [{"map": lambda row: {"pad": type(row["n"]).__name__}}]})
+    build(
+        {
+            "source": "data",
+            "output": "cache",
+            "steps": [{"map": lambda row: {"pad": type(row["n"]).__name__}}],
+        }
+    )
     assert {row["pad"] for row in project.rows()} == {"float"}
 
 

@@ -18,7 +18,17 @@ def test_run_info_head_history_and_gc(project, orchestra):
     assert done.stdout == ""
     assert re.search(r"read +30 .*\n +filter +25 +5 dropped\n +written +25", done.stderr)
     again = project.json("run", "job.yaml")
-    assert again.keys() == {"name", "output", "version", "rows", "splits", "shards", "rows_rejected", "seconds", "flow_run_id"}
+    assert again.keys() == {
+        "name",
+        "output",
+        "version",
+        "rows",
+        "splits",
+        "shards",
+        "rows_rejected",
+        "seconds",
+        "flow_run_id",
+    }
     assert (again["version"], again["splits"], again["shards"]["reused"]) == (1, {"train": 25}, 3)
 
     info = project.json("info", "cache")
@@ -42,7 +52,11 @@ def test_run_info_head_history_and_gc(project, orchestra):
     ("line", "keys", "message"),
     [
         ('{"id": "cut', {}, "data/3.jsonl, line 2"),
-        ('{"id": -1}', {"schema": {"columns": {"id": {"checks": {"greater_than": -1}}}}}, "data/3.jsonl, line 2"),
+        (
+            '{"id": -1}',
+            {"schema": {"columns": {"id": {"checks": {"greater_than": -1}}}}},
+            "data/3.jsonl, line 2",
+        ),
         ('{"id": -1}', {"steps": [{"map": "steps.py:step"}]}, "in step\n    assert row"),
     ],
 )

@@ -60,8 +60,14 @@ def test_cluster_that_vanishes_is_an_error(project, run_on_cluster):
 
 def test_store_that_never_answers_the_listing_is_an_error(project):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        project.job(source={"paths": "s3://bucket/data", "storage_options": options}, run={"stall_timeout": 1})
+        options = {
+            "key": "dummy",
+            "secret": "dummy",
+            "endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}",
+        }
+        project.job(
+            source={"paths": "s3://bucket/data", "storage_options": options}, run={"stall_timeout": 1}
+        )
         assert "while listing the source files" in project.cli("run", "job.yaml", status=1).stderr
 
 

@@ -37,7 +37,9 @@ def test_fault_costs_one_attempt_and_no_row(project, run_on_cluster, capsys, fau
 def test_row_that_always_hangs_is_named_with_its_stack_after_a_warning(project, run_on_cluster, capsys):
     project.data(1, 30)
     with pytest.raises(sw.ShardwrightError) as caught:
-        run_on_cluster(on_row(project, HANGS["regex that holds the GIL"]), retries=0, shard_size=200, **LIMITS)
+        run_on_cluster(
+            on_row(project, HANGS["regex that holds the GIL"]), retries=0, shard_size=200, **LIMITS
+        )
     assert str(caught.value).startswith("data/0.jsonl, line 15: stalled")
     assert "in step\n    __import__('re').match" in str(caught.value)
     assert "no progress for" in capsys.readouterr().err
@@ -64,7 +66,11 @@ def test_row_that_hangs_or_crashes_every_time_is_set_aside(project, run_on_clust
     result = run_on_cluster(on_row(project, action, batched=batched), retries=1, on_bad_row="skip", **LIMITS)
     assert (project.rows(), result.rows_rejected) == (rows[:14] + rows[15:], 1)
     [reject] = project.json_lines("rejects", "cache")
-    assert (reject["file"], reject["line"], reject["raw"]) == ("data/1.jsonl", 5, '{"id": 14, "text": "row 14"}')
+    assert (reject["file"], reject["line"], reject["raw"]) == (
+        "data/1.jsonl",
+        5,
+        '{"id": 14, "text": "row 14"}',
+    )
 
 
 def test_batch_that_hangs_fails_even_a_skipping_run(project, run_on_cluster):

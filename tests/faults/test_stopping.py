@@ -81,7 +81,9 @@ def test_run_with_no_server_starts_its_own_and_leaves_nothing(project, prefect_a
 
 def test_frozen_prefect_server_does_not_keep_a_script_from_publishing_and_exiting(project, prefect_api):
     rows = project.data()
-    project.mapping("def step(row):\n    while once('waiting') or not (HERE / 'go').exists(): time.sleep(0.1)")
+    project.mapping(
+        "def step(row):\n    while once('waiting') or not (HERE / 'go').exists(): time.sleep(0.1)"
+    )
     project.write("script.py", "import shardwright as sw\nprint(sw.run('job.yaml').rows)")
     process = project.start(program=["script.py"])
     project.wait_for_file("waiting")

@@ -24,7 +24,9 @@ def test_run_tells_its_retries_stalls_logs_and_summary(project, run_on_cluster, 
     run = result.flow_run_id
     assert api.flow_runs(orchestra, "story")[0]["state_type"] == "COMPLETED"
     shard = wait_for(
-        lambda: [t for t in api.task_runs(orchestra, run) if t["name"] == "data/{odd}.jsonl" and t["end_time"]]
+        lambda: [
+            t for t in api.task_runs(orchestra, run) if t["name"] == "data/{odd}.jsonl" and t["end_time"]
+        ]
     )[0]
     assert shard["run_count"] == 2
     log = "\n".join(api.logs(orchestra, run))
@@ -38,14 +40,16 @@ def test_run_tells_its_retries_stalls_logs_and_summary(project, run_on_cluster, 
     wait_for(lambda: {event["event"] for event in api.events(orchestra, "story")} == wanted)
 
 
-def test_failed_run_is_failed_in_prefect_with_the_reason_and_none_of_our_frames(project, run_on_cluster, orchestra):
+def test_failed_run_is_failed_in_prefect_with_the_reason_and_none_of_our_frames(
+    project, run_on_cluster, orchestra
+):
     project.data()
     with pytest.raises(sw.ShardwrightError):
         run_on_cluster(project.mapping("def step(row): 1 / (row['id'] - 12)", name="failing"), retries=0)
     [run] = api.flow_runs(orchestra, "failing")
     assert run["state_type"] == "FAILED"
     assert "data/1.jsonl, line 3" in run["state"]["message"]
-    assert 'shardwright/build' not in "".join(api.logs(orchestra, run["id"]))
+    assert "shardwright/build" not in "".join(api.logs(orchestra, run["id"]))
 
 
 def test_run_in_a_script_without_a_main_guard_is_a_subflow_of_the_users_flow(project, orchestra):

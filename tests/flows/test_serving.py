@@ -54,7 +54,9 @@ def test_run_is_started_with_overrides_and_cancelled_through_prefect(project, or
     deployment = serve("by-hand")
 
     def start(**parameters):
-        return api.call(orchestra, f"deployments/{deployment['id']}/create_flow_run", {"parameters": parameters})
+        return api.call(
+            orchestra, f"deployments/{deployment['id']}/create_flow_run", {"parameters": parameters}
+        )
 
     with pytest.raises(urllib.error.HTTPError):
         start(run={"cluster": "tcp://127.0.0.1:1"})

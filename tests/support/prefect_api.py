@@ -20,7 +20,9 @@ def task_runs(api, flow_run):
 
 
 def logs(api, flow_run):
-    return [log["message"] for log in call(api, "logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})]
+    return [
+        log["message"] for log in call(api, "logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
+    ]
 
 
 def artifacts(api, flow_run):

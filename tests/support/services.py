@@ -1,10 +1,13 @@
 """Real servers on loopback."""
 
+import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 _NO_PUBLIC_HTTP = ("--dashboard-address", "127.0.0.1:0")
 
@@ -42,9 +45,43 @@ def running(*command, **options):
 @contextmanager
 def moto_server():
     port = free_port()
-    with running(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)):
+    with running(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)) as process:
         wait_for(lambda: is_listening(port))
-        yield f"http://127.0.0.1:{port}"
+        yield f"http://127.0.0.1:{port}", process
+
+
+def s3_options(endpoint):
+    return {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": endpoint}
+
+
+@contextmanager
+def seaweedfs():
+    """Needs `weed` on the PATH."""
+    ports = {
+        f"{role}.port{kind}": free_port()
+        for role in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        keys = {"accessKey": "dummy-key", "secretKey": "dummy-secret"}
+        identity = {"name": "tests", "credentials": [keys], "actions": ["Admin", "Read", "List", "Write"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        flags = ports | {
+            "dir": folder,
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "s3.ip.bind": "127.0.0.1",
+            "s3.config": f"{folder}/s3.json",
+            "s3.port.iceberg": 0,
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 1000,
+            "volume.max": 500,
+        }
+        with running(
+            "weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())
+        ) as process:
+            wait_for(lambda: is_listening(ports["s3.port"]))
+            yield f"http://127.0.0.1:{ports['s3.port']}", process
 
 
 @contextmanager

@@ -23,6 +23,10 @@ def same(got, wanted, exact=False):
             return False
         return all(same(got.get(key), wanted.get(key), exact) for key in got.keys() | wanted.keys())
     if isinstance(wanted, list):
-        return isinstance(got, list) and len(got) == len(wanted) and all(map(same, got, wanted, [exact] * len(got)))
+        return (
+            isinstance(got, list)
+            and len(got) == len(wanted)
+            and all(map(same, got, wanted, [exact] * len(got)))
+        )
     widened = not exact and type(wanted) is int and type(got) is float
     return got == wanted and (type(got) is type(wanted) or widened)

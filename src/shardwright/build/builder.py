@@ -69,7 +69,8 @@ class Builder:
                     shard.piece = dataclasses.replace(shard.piece, lines_before=lines)
 
     def _source_units(self, stage: Stage) -> list[Unit]:
-        source = self.plan.job.source
+        # Each task takes a copy along, and the paths may be thousands.
+        source = self.plan.job.source.model_copy(update={"paths": {}})
         return [
             Unit(
                 shard,

@@ -120,7 +120,8 @@ def schema_of(table: Shape) -> pa.Schema:
 
 def column_type(column: Shape) -> pa.DataType:
     """The Arrow type that holds every value seen, unchanged; JSON if there is none."""
-    found = _resolve(column) if column.field_count() <= MAX_FIELDS else None
+    is_leaf = column.item is None and not column.fields
+    found = _resolve(column) if is_leaf or column.field_count() <= MAX_FIELDS else None
     return JSON if found is None else found
 
 
@@ -135,6 +136,17 @@ def _is_json(column: Shape, line: int) -> bool:
 
 
 def _resolve(shape: Shape) -> pa.DataType | None:
+    if shape.item is None and not shape.fields:
+        return _resolve_leaf(tuple(shape.kinds))
+    return _resolve_any(shape)
+
+
+@lru_cache(maxsize=1024)
+def _resolve_leaf(kinds: tuple[str, ...]) -> pa.DataType | None:
+    return _resolve_any(Shape(dict.fromkeys(kinds, 0)))
+
+
+def _resolve_any(shape: Shape) -> pa.DataType | None:
     kinds = _read_cells(set(shape.kinds))
     remarks = kinds & {INEXACT, PAST_INT64}
     kinds -= remarks
