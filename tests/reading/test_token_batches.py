@@ -133,3 +133,16 @@ def test_loss_on_a_packed_batch_equals_that_on_its_documents(tmp_path, attention
         (loss := model(**packed, use_cache=False).loss).backward()
         optimizer.step()
     assert loss.item() < expected - 1
+
+
+@pytest.mark.parametrize("columns", [None, ["input_ids"]])
+@pytest.mark.parametrize("last", [[16], [3, 0, 13], [5]])
+def test_shortcut_for_full_rows_gives_the_same_batches(tmp_path, columns, last):
+    documents = [[row % 15 + 1, 15 - row % 15] if row % 3 else [16] for row in range(99)] + [last]
+    ids = [range(row * 600, row * 600 + sum(sizes)) for row, sizes in enumerate(documents)]
+    table = token_table([list(row) for row in ids], seq_lengths=documents)
+    ds = sw.open_dataset(make_cache(tmp_path, table, block_bytes=500, steps=token_steps(16)), columns=columns)
+    for ours, plain in zip(
+        sw.Loader(ds.shuffle(), 7, format="torch"), ds.shuffle().batches(7, "torch"), strict=True
+    ):
+        torch.testing.assert_close(ours, plain, rtol=0, atol=0)

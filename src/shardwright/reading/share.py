@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.reading.formats import formatter
+from shardwright.reading.full_rows import full_rows_shortcut
 from shardwright.reading.order.base import Order
 from shardwright.reading.ranks import Ranks
 from shardwright.reading.rows.base import Rows
@@ -50,8 +51,11 @@ class Share:
         with_rows = -(-len(positions) // self.batch_size)
         finish = self._finisher()
         numbers = range(worker, with_rows, workers)
-        for batch in read_batches(self.order, self.rows, positions, self.batch_size, self.epoch, numbers):
-            yield finish(batch)
+        shortcut = full_rows_shortcut(self.rows) if self.format == "torch" and not self.collate else None
+        for batch in read_batches(
+            self.order, self.rows, positions, self.batch_size, self.epoch, numbers, shortcut
+        ):
+            yield finish(batch) if isinstance(batch, Batch) else batch
         if with_rows < self.steps and with_rows % workers == worker:
             yield self._filler(finish)
 

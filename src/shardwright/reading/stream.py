@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.reading.order.base import Ints, Order
-from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.base import Rows, Shortcut
 from shardwright.reading.rows.batch import Batch
 from shardwright.reading.rows.shelf import Shelf
 
@@ -19,7 +19,13 @@ _ROW_BATCH_ROWS = 1024
 
 
 def read_batches(
-    order: Order, rows: Rows, positions: range, size: int, epoch: int = 0, every: range | None = None
+    order: Order,
+    rows: Rows,
+    positions: range,
+    size: int,
+    epoch: int = 0,
+    every: range | None = None,
+    shortcut: Shortcut | None = None,
 ) -> Iterator[Batch]:
     """The rows at `positions`, `size` to a batch. `every` picks some of those batches by number."""
     size = max(1, min(size, len(positions)))
@@ -38,7 +44,7 @@ def read_batches(
         coming = stretch(0)
         for first in range(0, len(numbers), count):
             ids, coming = coming, stretch(first + count)
-            yield from rows.batches(ids, size, shelf)
+            yield from rows.batches(ids, size, shelf, shortcut)
     finally:
         shelf.clear()
 

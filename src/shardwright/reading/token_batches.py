@@ -79,7 +79,7 @@ def _attention_mask(lengths: list[int], width: int) -> Ints:
 
 
 @lru_cache(maxsize=4)
-def _counting(width: int) -> Callable[[int], memoryview]:
+def counting(width: int) -> Callable[[int], memoryview]:
     """Gives the numbers below a size of at most `width`, without a copy."""
     numbers = np.arange(width, dtype=np.int64).data
     return cache(lambda size: numbers[:size])
@@ -93,7 +93,7 @@ def _positions(documents: _Lists, lengths: list[int], width: int) -> tuple[Ints,
     if not full or [ends[last] for last in accumulate(counts)] != list(accumulate(lengths)):
         sizes = _with_padding(sizes, counts, lengths, width)
         ends = list(accumulate(sizes, initial=0))
-    positions = np.frombuffer(bytearray().join(map(_counting(width), sizes)), np.int64)
+    positions = np.frombuffer(bytearray().join(map(counting(width), sizes)), np.int64)
     return positions.reshape(len(lengths), width), ends[:-1]
 
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.gather import Picked
 from shardwright.reading.rows.shelf import Shelf
+
+# Makes finished batches of a given size straight from stored rows, or declines with None.
+Shortcut = Callable[[Picked, int], Iterator[Any] | None]
 
 
 class Tokens(NamedTuple):
@@ -37,8 +41,8 @@ class Rows(ABC):
     def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
         """The rows with these ids, in this order. There may be none, or the same one twice."""
 
-    def batches(self, ids: Ints, size: int, shelf: Shelf) -> Iterator[Batch]:
-        """The same, `size` rows at a time."""
+    def batches(self, ids: Ints, size: int, shelf: Shelf, shortcut: Shortcut | None) -> Iterator[Any]:
+        """The same, `size` rows at a time: each a `Batch`, or what `shortcut` made."""
         for start in range(0, len(ids), size):
             yield self.fetch(ids[start : start + size], shelf)
 

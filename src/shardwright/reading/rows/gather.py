@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,14 @@ _OFFSET_BYTES = 4
 
 # Gives the rows from `start` to `stop` of those that were picked. They must fit 32-bit offsets.
 Copier = Callable[[int, int], "pa.Array | Lists"]
+
+
+class Ranges(NamedTuple):
+    """Where each row's values lie, and how many it has."""
+
+    starts: Ints
+    counts: Ints
+    dtype: np.dtype[Any]
 
 
 class Block:
@@ -61,6 +70,8 @@ class Picked:
         self._blocks = blocks
         places = np.array([block.places for block in blocks], np.int64).reshape(len(blocks), len(types), 2)
         self._copiers = []
+        # By column, for those of strings or lists that can be copied by address.
+        self.ranges: dict[int, Ranges] = {}
         for index, arrow in enumerate(types):
             values, offsets = places[:, index, 0], places[:, index, 1]
             if values.min() < 0:
@@ -68,7 +79,8 @@ class Picked:
             elif pa.types.is_primitive(arrow):
                 copier = _fixed(values[which] + rows * arrow.byte_width, arrow)
             else:
-                copier = _variable(values[which], offsets[which] + rows * _OFFSET_BYTES, arrow)
+                self.ranges[index] = _ranges(values[which], offsets[which] + rows * _OFFSET_BYTES, arrow)
+                copier = _variable(self.ranges[index], arrow)
             self._copiers.append(copier)
 
     def columns(self, start: int, stop: int) -> list[pa.Array | Lists]:
@@ -86,12 +98,15 @@ def _fixed(places: Ints, arrow: pa.DataType) -> Copier:
     return lambda start, stop: whole.slice(start, stop - start)
 
 
-def _variable(values: Ints, offsets: Ints, arrow: pa.DataType) -> Copier:
-    is_list = pa.types.is_list(arrow)
-    dtype = dtype_of(arrow.value_type if is_list else pa.uint8())
+def _ranges(values: Ints, offsets: Ints, arrow: pa.DataType) -> Ranges:
+    dtype = dtype_of(arrow.value_type if pa.types.is_list(arrow) else pa.uint8())
     bounds = copy_items(offsets, 2 * _OFFSET_BYTES).view(np.int32).astype(np.int64)
-    counts = bounds[1::2] - bounds[::2]
-    starts = values + bounds[::2] * dtype.itemsize
+    return Ranges(values + bounds[::2] * dtype.itemsize, bounds[1::2] - bounds[::2], dtype)
+
+
+def _variable(ranges: Ranges, arrow: pa.DataType) -> Copier:
+    starts, counts, dtype = ranges
+    is_list = pa.types.is_list(arrow)
     stops = starts + counts * dtype.itemsize
 
     def copy(start: int, stop: int) -> pa.Array | Lists:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from shardwright.columns.convert import Column
 from shardwright.columns.sizes import spans
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
-from shardwright.reading.rows.base import Rows, Tokens
+from shardwright.reading.rows.base import Rows, Shortcut, Tokens
 from shardwright.reading.rows.batch import Batch, Lists
 from shardwright.reading.rows.gather import Picked
 from shardwright.reading.rows.shelf import Section, Shelf
@@ -62,20 +63,23 @@ class StoredRows(Rows):
             self._blocks.check(np.array(held))
         section.ahead.expect([index for index in indices if not shelf.holds(section, index)])
 
-    def batches(self, ids: Ints, size: int, shelf: Shelf) -> Iterator[Batch]:
+    def batches(self, ids: Ints, size: int, shelf: Shelf, shortcut: Shortcut | None) -> Iterator[Any]:
         """Scattered rows are looked up for many batches at once, as far as the shelf holds their blocks."""
         if len(ids) <= size or _rising(ids):
-            yield from super().batches(ids, size, shelf)
+            yield from super().batches(ids, size, shelf, shortcut)
             return
         indices = self._ends.searchsorted(ids, "right")
         distinct, which = _distinct(indices)
         sizes = self._blocks.sizes[distinct]
         if sizes.sum() > shelf.capacity or sizes.max() * size > _OFFSET_LIMIT:
             middle = size * max(1, len(ids) // size // 2)
-            yield from self.batches(ids[:middle], size, shelf)
-            yield from self.batches(ids[middle:], size, shelf)
+            yield from self.batches(ids[:middle], size, shelf, shortcut)
+            yield from self.batches(ids[middle:], size, shelf, shortcut)
             return
         picked = self._pick(distinct, which, ids - self._blocks.edges[indices], shelf)
+        if shortcut and (finished := shortcut(picked, size)):
+            yield from finished
+            return
         for start in range(0, len(ids), size):
             stop = min(start + size, len(ids))
             yield self._batch(picked.columns(start, stop), stop - start)
