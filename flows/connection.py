@@ -97,9 +97,8 @@ def flush(seconds: float) -> bool:
 
     Prefect would otherwise wait for them when the interpreter exits, for ever if its server is frozen.
     """
-    services = [
-        service for kind in (EventsWorker, APILogWorker) for service in list(kind._instances.values())
-    ]
+    kinds: Any = (EventsWorker, APILogWorker)
+    services = [service for kind in kinds for service in list(kind._instances.values())]
     sending = [(service._loop, service._task) for service in services]
     late = wait([service._drain(at_exit=True) for service in services], seconds).not_done
     for loop, task in sending if late else ():

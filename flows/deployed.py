@@ -11,10 +11,10 @@ from contextlib import closing
 from typing import Literal
 from uuid import UUID
 
-from prefect import flow, get_client
+from prefect import State, flow, get_client
 from prefect.flow_engine import run_flow
 from prefect.logging import get_run_logger
-from prefect.states import Failed, State
+from prefect.states import Failed
 from pydantic import BaseModel, ConfigDict, Field
 
 from shardwright.build.monitor import Stopped
@@ -37,15 +37,19 @@ class RunOverrides(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    workers: int | None = Field(None, gt=0, description="Worker processes.")
-    retries: int | None = Field(None, ge=0, description="Further attempts for a shard.")
-    timeout: str | float | None = Field(None, description="The limit on one attempt, such as 2h.")
-    stall_timeout: str | float | None = Field(None, description="The limit without progress, such as 5m.")
-    memory_limit: str | int | None = Field(None, description="For each worker, such as 4GB.")
+    workers: int | None = Field(default=None, gt=0, description="Worker processes.")
+    retries: int | None = Field(default=None, ge=0, description="Further attempts for a shard.")
+    timeout: str | float | None = Field(default=None, description="The limit on one attempt, such as 2h.")
+    stall_timeout: str | float | None = Field(
+        default=None, description="The limit without progress, such as 5m."
+    )
+    memory_limit: str | int | None = Field(default=None, description="For each worker, such as 4GB.")
     on_bad_row: Literal["fail", "skip"] | None = None
     on_bad_file: Literal["fail", "skip"] | None = None
-    max_bad_rows: str | int | float | None = Field(None, description="A share such as 5%, or a count.")
-    shard_size: str | int | None = Field(None, description="Larger files are cut, such as 128MB.")
+    max_bad_rows: str | int | float | None = Field(
+        default=None, description="A share such as 5%, or a count."
+    )
+    shard_size: str | int | None = Field(default=None, description="Larger files are cut, such as 128MB.")
 
 
 @flow(name=FLOW_NAME, persist_result=False, retries=0)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import TYPE_CHECKING
 
-from prefect import flow
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect import State, flow
+from prefect.states import Cancelled, Completed, Failed
 
 from shardwright.build.clock import Stopwatch
 from shardwright.build.concat import concat
@@ -81,7 +81,7 @@ def run_flow(run: Run, plan: Plan, server: LocalServer | None) -> None:
             connection.wait_until_recorded(story.flow_run_id, story.task_runs)
 
     nested = connection.is_nested()
-    with connection.connected(server and server.api_url):
+    with connection.connected(server.api_url if server else None):
         monitor.begin("waiting for the Prefect server", limit=3 * connection.ANSWER_SECONDS)
         if server:
             server.wait_until_ready(monitor.tick)

@@ -134,7 +134,7 @@ def _migrate(folder: Path) -> None:
         from prefect.server.database.alembic_commands import alembic_upgrade
 
         # Prefect's migrations expect to run in a thread of anyio's.
-        anyio.run(anyio.to_thread.run_sync, alembic_upgrade)
+        anyio.run(lambda: anyio.to_thread.run_sync(alembic_upgrade))
         marker.write_text(__version__)
 
 

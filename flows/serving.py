@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled, Crashed, Pending, State
+from prefect.states import Cancelled, Crashed, Pending
 from prefect.utilities.callables import parameter_schema
 
 from shardwright.build.clock import Stopwatch
@@ -97,7 +97,7 @@ class ServedJob:
         waiting = [run for run in due if run in newest.values()]
         for run in due:
             if run not in waiting:
-                skipped = Cancelled(
+                skipped: State = Cancelled(
                     name="Skipped", message="A later run of this job was due before this one began."
                 )
                 self._client.set_flow_run_state(run.id, skipped)
@@ -174,7 +174,7 @@ def serve(jobs: Sequence[tuple[Path, Job]], server: LocalServer | None, say: Say
     served: list[ServedJob] = []
     if server:
         server.wait_until_ready()
-    with connection.connected(server and server.api_url), get_client(sync_client=True) as client:
+    with connection.connected(server.api_url if server else None), get_client(sync_client=True) as client:
         connection.require_server(lambda: None)
         say(f"Prefect UI: {server.url if server else public_url(str(client.api_url)).split('/api/')[0]}")
         try:

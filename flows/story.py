@@ -11,12 +11,12 @@ from functools import partial
 from typing import TypeVar, cast
 from uuid import UUID
 
-from prefect import get_client, get_run_logger, task
+from prefect import State, get_client, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
-from prefect.states import Crashed, Failed, State
+from prefect.states import Crashed, Failed
 
 from shardwright.build.plan import Plan
 from shardwright.build.result import RunResult

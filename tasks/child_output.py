@@ -58,7 +58,7 @@ def format_stack(dump: str) -> str:
     """The main thread of a faulthandler dump, laid out as a traceback: the user's frames, if it has any."""
     threads = [_FRAME.findall(thread) for thread in re.split(r"\n\s*\n", dump)]
     # faulthandler lists the main thread last, and its frames innermost first.
-    frames = next((frames for frames in reversed(threads) if frames), [])
+    frames: list[tuple[str, str, str]] = next((frames for frames in reversed(threads) if frames), [])
     users = [frame for frame in frames if not is_own_frame(frame[0])]
     lines = []
     for file, number, function in reversed(users or frames[:_OWN_FRAMES_SHOWN]):

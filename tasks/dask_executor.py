@@ -17,9 +17,10 @@ from concurrent.futures import Future, wait
 from contextlib import closing
 from typing import Any
 
+from prefect import State
 from prefect import task as prefect_task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Cancelled, Failed, State
+from prefect.states import Cancelled, Failed
 
 from shardwright.build.monitor import Monitor, Stopped
 from shardwright.build.task import Outcome, Task
@@ -56,7 +57,8 @@ class DaskExecutor:
     def run(self, tasks: Iterable[Task], count: int, done: Callable[[Task, Outcome], None]) -> None:
         self.cluster.expect(count)
         news: queue.SimpleQueue[tuple[Task, Outcome] | BaseException | _Group] = queue.SimpleQueue()
-        groups, running = self._groups(iter(tasks), count), set()
+        groups = self._groups(iter(tasks), count)
+        running: set[_Group] = set()
         try:
             while True:
                 while len(running) < self.cluster.capacity and (members := next(groups, None)):

@@ -63,13 +63,12 @@ def dismiss_children(run: str, only: Child | None = None) -> None:
 def carry_out(encoded: bytes, *, own_worker: bool) -> None:
     """Run an order's tasks in turn, up to the first that fails. All results go out as events."""
     from distributed import get_worker
-    from distributed.worker import thread_state
 
     order = msgspec.msgpack.decode(encoded, type=Order)
     if order.version != __version__:
         raise RuntimeError(f"it has shardwright {__version__}, and the run has {order.version}")
     worker: Any = get_worker()
-    key = thread_state.key
+    key = worker.get_current_task()
     if order.limits.memory is None and worker.memory_manager.memory_limit:
         order.limits.memory = worker.memory_manager.memory_limit // worker.state.nthreads
 

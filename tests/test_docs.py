@@ -13,7 +13,7 @@ from support.jobs import build, write_jsonl
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-WORDS = "the a river stone light keeps finds under old new small road house morning quiet green".split()
+WORDS = ["the", "river", "stone", "light", "keeps", "finds", "under", "old", "small", "road", "quiet"]
 
 
 @pytest.fixture

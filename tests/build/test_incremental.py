@@ -49,11 +49,15 @@ def test_editing_a_helper_rebuilds_and_editing_a_comment_does_not(project):
     assert project.rows()[0]["text"] == "row 0?"
 
 
+def smallest_of(numbers):
+    return lambda row: {"n": min(numbers)}
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
         (lambda row: {"n": 1}, lambda row: {"n": 2}),
-        tuple((lambda n: lambda row: {"n": min(n)})(frozenset({n, 5})) for n in (1, 2)),
+        (smallest_of({1, 5}), smallest_of({2, 5})),
     ],
 )
 def test_function_object_is_keyed_by_its_code_and_closure(project, first, second):

@@ -101,12 +101,17 @@ def test_death_in_a_group_of_small_files_redoes_only_its_own(project, run_on_clu
             assert once(f"called-{row['id']}")
     """
     run_on_cluster(project.mapping(code), retries=1)
-    assert project.rows() == rows
+    assert project.rows() == sorted(rows, key=lambda row: f"{row['id']}.jsonl")
 
 
 def test_module_loaded_by_a_path_trick_is_part_of_the_key(project, run_on_cluster):
     project.data(1, 1)
-    code = "import sys\nsys.path.insert(0, str(HERE / 'lib'))\nimport hidden\ndef step(row): return {'v': hidden.V}"
+    code = """
+        import sys
+        sys.path.insert(0, str(HERE / "lib"))
+        import hidden
+        def step(row): return {"v": hidden.V}
+    """
     for value in ("a", "bb"):
         project.write("lib/hidden.py", f"V = {value!r}")
         run_on_cluster(project.mapping(code))

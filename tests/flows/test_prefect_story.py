@@ -93,7 +93,8 @@ def test_load_dataset_needs_neither_prefect_nor_dask_and_says_when_it_reuses(pro
     project.data()
     script = """
         import sys, shardwright as sw
-        print(len(sw.load_dataset("data/*.jsonl", split="train[:10]")), {"prefect", "dask"} & set(sys.modules))
+        rows = sw.load_dataset("data/*.jsonl", split="train[:10]")
+        print(len(rows), {"prefect", "dask"} & set(sys.modules))
     """
     project.write("script.py", script)
     first, second = project.cli(program=["script.py"]), project.cli(program=["script.py"])

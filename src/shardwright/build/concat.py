@@ -66,8 +66,8 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
             counts.update(record.counts)
             for note in record.notes:
                 notes.setdefault(note, []).append(shard.file)
-            for index, step in record.steps.items():
-                _add(report.steps[index], step)
+            for index, share in record.steps.items():
+                _add(report.steps[index], share)
             if record.rejects:
                 report.rejects.append(Rejects(record.rejects, shard.file, offsets[shard]))
     report.counts = {what: number for what, number in counts.items() if number}

@@ -35,7 +35,7 @@ class Plan:
 
     @cached_property
     def ledger(self) -> Ledger | None:
-        return self.newest and read_ledger(self.store, self.newest)
+        return read_ledger(self.store, self.newest) if self.newest else None
 
     @cached_property
     def source_key(self) -> str:

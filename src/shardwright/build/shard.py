@@ -133,7 +133,8 @@ def _close_barrier(runner: StepRunner, workspace: TaskWorkspace, record: Record)
         record.result = runner.step.marks(runner)
     elif isinstance(runner.step, Gatherer):
         tails = Sink(workspace, with_lines=False)
-        for batch in filter(len, runner.step.tail() or ()):
-            tails.write(batch)
+        for batch in runner.step.tail():
+            if len(batch):
+                tails.write(batch)
         record.tails = tails.close()
         record.tail_schema = "" if tails.schema is None else encode_schema(tails.schema)

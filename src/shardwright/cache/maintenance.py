@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -111,7 +111,8 @@ def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collec
             return Collection(list_versions(store), run_at_work=True)
         versions = list_versions(store)
         result = Collection(versions[-keep:], versions[:-keep])
-        kept = set().union(*(_all_files(store, version) for version in result.versions_kept or [None]))
+        wanted: Sequence[int | None] = [*result.versions_kept] or [None]
+        kept = set().union(*(_all_files(store, version) for version in wanted))
         outdated: set[str] = set()
         for version in result.versions_removed:
             with suppress(DamagedManifest):

@@ -140,7 +140,8 @@ def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: Line
     if pa.types.is_dictionary(arrow):
         observe_array(shape, array.dictionary_decode(), line_of, depth)
         return
-    if isinstance(arrow, pa.BaseExtensionType) and arrow != pa.uuid() and (depth or not isinstance(arrow, pa.JsonType)):
+    is_kept = arrow == pa.uuid() or (isinstance(arrow, pa.JsonType) and not depth)
+    if isinstance(arrow, pa.BaseExtensionType) and not is_kept:
         observe_array(shape, array.storage, line_of, depth)
         return
     kind = _kind_of_type(arrow)
@@ -185,7 +186,7 @@ def _parent_index(lists: pa.Array, index: int) -> int:
 def _observe_wide_integers(shape: Shape, array: pa.Array, line_of: LineOf) -> None:
     if not len(array):
         return
-    numbers = np.from_dlpack(array.fill_null(0) if array.null_count else array)
+    numbers: Any = np.from_dlpack(array.fill_null(0) if array.null_count else array)
     if int(numbers.min()) >= -_FLOAT_EXACT and int(numbers.max()) <= _FLOAT_EXACT:
         return
     with np.errstate(invalid="ignore"):

@@ -37,9 +37,10 @@ def _value_bytes(array: pa.Array) -> Sizes | int:
     if isinstance(arrow, pa.ListType | pa.LargeListType):
         offsets = _offsets(array, "i8" if pa.types.is_large_list(arrow) else "i4")
         items = _value_bytes(array.values.slice(offsets[0], offsets[-1] - offsets[0]))
-        if isinstance(items, int):
-            return np.diff(offsets) * items + 4
-        return np.diff(np.concatenate([[0], np.cumsum(items)])[offsets - offsets[0]]) + 4
+        starts = offsets - offsets[0]
+        before = starts * items if isinstance(items, int) else np.concatenate([[0], np.cumsum(items)])[starts]
+        sizes: Sizes = np.diff(before) + 4
+        return sizes
     return int(array.nbytes // len(array))
 
 

@@ -208,7 +208,7 @@ class Gatherer(Step):
 
     @abstractmethod
     def tail(self) -> Iterable[Batch]:
-        """After `finish`: the leftovers, in a form that `apply` takes. None when `last` is set."""
+        """After `finish`: the leftovers, in a form that `apply` takes. There are none when `last` is set."""
 
 
 def require_columns(schema: pa.Schema, names: Iterable[str]) -> None:

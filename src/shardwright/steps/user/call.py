@@ -78,7 +78,7 @@ class UserCall(Step):
                 raise SetupError(f"{self._code.label} could not be built\n{user_traceback(error)}") from None
         if not callable(target):
             raise ShardwrightError(f"{self._code.label} is a {type(target).__name__}, which cannot be called")
-        return partial(target, **arguments) if arguments else target  # type: ignore[no-any-return]
+        return partial(target, **arguments) if arguments else target
 
     def _call_rows(
         self, batch: Batch, context: CallContext, call: Callable[[dict[str, Any]], Any], rows: list[Any]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from shardwright.columns.observe import UnstorableValue
 from shardwright.columns.shape import JSON
 from shardwright.steps.user.call import WrongReturn
 
-Values = list[Any] | Column
+Values: TypeAlias = list[Any] | Column
 
 
 def _library(value: object) -> str:

@@ -1,0 +1,96 @@
+"""A seeded, web-like corpus of any size, in each format that is timed.
+
+Documents are runs of the English sentences in Python's own reference, mixed with made-up words so
+that a tokenizer's word cache meets a long tail, and with a little text in other scripts.
+"""
+
+import gzip
+import json
+import random
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import pyarrow.csv
+import pyarrow.json
+import pyarrow.parquet
+import zstandard
+
+FOLDER = Path(__file__).resolve().parents[1] / ".bench" / "corpus"
+OTHER_SCRIPTS = ["smörgåsbord på fjället", "добрый вечер", "今天天气很好", "καλημέρα κόσμε", "“so” — fine 🌱"]
+# One document in this many repeats the one before with another ending: a near copy.
+COPY_EVERY = 50
+
+
+def _phrases() -> list[bytes]:
+    rng = random.Random(0)
+    prose = " ".join(" ".join(topics.values()).split())
+    phrases = [f"{phrase} " for phrase in re.findall(r"[A-Za-z][A-Za-z ,'-]{30,160}[.,:]", prose)]
+    syllables = [first + rest for first in "bdfgklmnprstvz" for rest in ("a", "e", "i", "o", "u", "en", "ar")]
+    words = ["".join(rng.choices(syllables, k=rng.randint(2, 4))) + " " for _ in range(60_000)]
+    phrases = (
+        phrases * (len(words) // len(phrases)) + ["\n"] * 6000 + [f"{text} " for text in OTHER_SCRIPTS] * 100
+    )
+    return [json.dumps(phrase, ensure_ascii=False)[1:-1].encode() for phrase in phrases + words]
+
+
+def _lines(drifting: bool) -> Iterator[bytes]:
+    phrases, rng = np.array(_phrases(), object), np.random.default_rng(0)
+    number, text = 0, b""
+    while True:
+        for length in (2 + rng.lognormal(4.0, 0.9, 1000)).astype(int):
+            is_copy = number % COPY_EVERY == 1 and len(text) > 2000
+            text = (
+                text + b"the end" if is_copy else b"".join(phrases[rng.integers(len(phrases), size=length)])
+            )
+            # A new key every 10,000 rows, and whole numbers that turn into fractions.
+            late = number // 10_000
+            meta = b', "meta": {"key%d": 1, "rank": %a}' % (late % 20, late / 2 if late % 2 else late)
+            url = b"https://example.org/%x" % (number * 2654435761 % 2**40)
+            row = b'{"id": %d, "text": "%s", "url": "%s", "score": %.4f' % (number, text, url, rng.random())
+            yield row + meta * drifting + b"}\n"
+            number += 1
+
+
+def _once(name: str, write: Callable[[Path], None]) -> Path:
+    folder = FOLDER / name
+    if not folder.exists():
+        draft = FOLDER / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        write(draft)
+        draft.rename(folder)
+    return folder
+
+
+def jsonl(megabytes: float, files: int = 16, *, drifting: bool = False) -> Path:
+    def write(folder: Path) -> None:
+        lines = _lines(drifting)
+        for number in range(files):
+            with open(folder / f"part-{number:06}.jsonl", "wb") as file:
+                while file.tell() < megabytes * 1e6 / files:
+                    file.write(next(lines))
+
+    return _once(f"{'drifting' if drifting else 'jsonl'}-{megabytes:g}-{files}", write)
+
+
+def converted(megabytes: float, suffix: str, files: int = 16) -> Path:
+    """The JSONL corpus of that size as jsonl.gz, jsonl.zst, parquet or csv."""
+    sources = sorted(jsonl(megabytes, files).iterdir())
+
+    def write(folder: Path) -> None:
+        for source in sources:
+            target = folder / f"{source.stem}.{suffix}"
+            if suffix == "parquet":
+                pyarrow.parquet.write_table(pyarrow.json.read_json(source), target, row_group_size=10_000)
+            elif suffix == "csv":
+                pyarrow.csv.write_csv(pyarrow.json.read_json(source), target)
+            else:
+                opener = gzip.open(target, "wb", 1) if suffix.endswith("gz") else zstandard.open(target, "wb")  # noqa: SIM115
+                with source.open("rb") as plain, opener as packed:
+                    shutil.copyfileobj(plain, packed, 1 << 22)
+
+    return _once(f"{suffix}-{megabytes:g}-{files}", write)

@@ -1,0 +1,39 @@
+"""Make `.bench/ours` and `.bench/peers`. pip compiles the bytecode, without which imports skew the ratios."""
+
+import subprocess
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BENCH = ROOT / ".bench"
+TORCH = "torch==2.13.0"
+PEERS = [
+    "datasets",
+    "transformers",
+    "datatrove[io,processing]",
+    "spacy",
+    "polars",
+    "duckdb",
+    "litdata",
+    "s3fs",
+]
+
+
+def pip(name: str, *arguments: str) -> None:
+    subprocess.run([BENCH / name / "bin/python", "-m", "pip", "install", "--quiet", *arguments], check=True)
+
+
+def main() -> None:
+    for name, packages in (("ours", [f"{ROOT}[s3]"]), ("peers", PEERS)):
+        if not (BENCH / name / "ready").exists():
+            venv.create(BENCH / name, with_pip=True)
+            pip(name, TORCH)
+            pip(name, *packages)
+            if name == "ours":
+                pip(name, "--no-deps", "--upgrade", "--target", str(BENCH / "tokenizers-0"), "tokenizers<1")
+            (BENCH / name / "ready").touch()
+    pip("ours", "--no-deps", "--force-reinstall", str(ROOT))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,253 @@
+"""Time shardwright beside its peers: `run.py [SUITE...]`. Every output is checked against the others'."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import corpus
+import digests
+import numpy as np
+from timing import BENCH, HERE, OUTPUT, Timing, Tool, ToolFailed, clear_output, measure, ours, peer
+
+import shardwright as sw
+from shardwright.flows.server import LocalServer
+
+sys.path.append(str(HERE.parent / "tests"))
+from support import services
+
+GPT2 = "openai-community/gpt2"
+TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
+MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
+NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
+OLD_ENGINE = {"name": "shardwright, tokenizers 0.x", "PYTHONPATH": str(BENCH / "tokenizers-0")}
+
+SUITES: dict[str, Callable[[], None]] = {}
+
+
+def suite(function: Callable[[], None]) -> Callable[[], None]:
+    SUITES[function.__name__] = function
+    return function
+
+
+def agree(*timings: Timing) -> None:
+    if any(timing.digest is None or timing.digest != timings[0].digest for timing in timings):
+        raise SystemExit(f"the outputs differ: { {timing.name: timing.digest for timing in timings} }")
+
+
+def table(title: str, timings: Sequence[Timing], sizes: Sequence[float], unit: str = "MB") -> None:
+    """`sizes` is the work of each timing. Ratios are of rates, against the first."""
+    header = f"| tool | {unit} | time | {unit}/s | ours is | CPU | worker memory |"
+    print(f"\n### {title}\n\n{header}\n{'|---' * 7}|")
+    for timing, size in zip(timings, sizes, strict=True):
+        rate, memory = (
+            size / timing.seconds,
+            f"{timing.worker_memory / 1e6:.0f} MB" * bool(timing.worker_memory),
+        )
+        ratio = sizes[0] / timings[0].seconds / rate
+        cells = [timing.name, size, timing, f"{rate:.4g}", f"{ratio:.2f}x", f"{timing.cpu:.1f} s", memory]
+        print(f"| {' | '.join(map(str, cells))} |")
+    sys.stdout.flush()
+
+
+def side_by_side(title: str, megabytes: float, tools: Sequence[Tool]) -> None:
+    timings = []
+    for tool in tools:
+        try:
+            timings.append(measure(tool, digests.of_rows))
+        except ToolFailed as failure:
+            if tool is tools[0]:
+                raise
+            print(f"\n{title}: {tool.name} fails: {str(failure).strip().splitlines()[-1]}")
+    agree(*timings)
+    table(title, timings, [megabytes] * len(timings))
+
+
+@suite
+def load() -> None:
+    source = corpus.jsonl(5000)
+    peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "duckdb", "bare")]
+    side_by_side("Load JSONL", 5000, [ours(source), ours(source, **NO_SERVER), *peers])
+
+
+@suite
+def transform() -> None:
+    source = corpus.jsonl(5000)
+    side_by_side(
+        "Filter and map",
+        5000,
+        [ours(source, *MAP), peer("datasets_map", source), peer("datatrove_map", source)],
+    )
+
+
+@suite
+def tokens() -> None:
+    large, small = corpus.jsonl(1000), corpus.jsonl(100)
+    fast = [
+        ours(large, *TOKENS),
+        ours(large, *TOKENS, name="shardwright, 1 worker", workers=1),
+        peer("bare_tokens", large),
+    ]
+    slow = [
+        ours(small, *TOKENS, **OLD_ENGINE),
+        peer("datasets_tokens", small),
+        peer("datatrove_tokens", small),
+    ]
+    groups = [[measure(tool, digests.of_tokens) for tool in tools] for tools in (fast, slow)]
+    for timings in groups:
+        agree(*timings)
+    table("Tokenize and pack", groups[0] + groups[1], [1000] * 3 + [100] * 3)
+
+
+@suite
+def dedup() -> None:
+    source = corpus.jsonl(1000)
+    near = measure(ours(source, {"dedup": {"method": "near"}}))
+    # datatrove stops at the signatures, so the result is checked against the planted copies.
+    kept = sw.open_dataset(OUTPUT, columns=["id"])
+    ids = np.concatenate([batch["id"] for batch in kept.batches(1 << 16, format="numpy")])
+    removed = np.setdiff1d(np.arange(ids.max()), ids)
+    planted = sum(line.count(b'the end", "url"') for file in source.iterdir() for line in file.open("rb"))
+    found = int((removed % corpus.COPY_EVERY == 1).sum())
+    if found < 0.97 * planted or len(removed) > 1.05 * planted:
+        raise SystemExit(
+            f"of {planted} planted copies {found} were removed, and {len(removed) - found} other rows"
+        )
+    table("Near dedup", [near, measure(peer("datatrove_signatures", corpus.jsonl(10)))], [1000, 10])
+
+
+@suite
+def read() -> None:
+    folder = BENCH / "reading"
+    if not (folder / "litdata/index.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        measure(ours(corpus.jsonl(500), *TOKENS), repeats=1)
+        shutil.copytree(OUTPUT, folder / "cache")
+        full_rows = sw.open_dataset(OUTPUT, split="train[:-1]", columns=["input_ids"]).batches(
+            4096, format="arrow"
+        )
+        ids = np.concatenate([batch["input_ids"].combine_chunks().flatten() for batch in full_rows])
+        np.save(folder / "rows.npy", ids.astype("u2").reshape(-1, 1024))
+        measure(peer("prepare_reading", folder), repeats=1)
+    jobs = ["shardwright_read_ids", "shardwright_read", "datasets_read", "litdata_read", "bare_read"]
+    timings = [measure(peer(job, folder)) for job in jobs]
+    timings[1].name = "shardwright, with labels and positions"
+    agree(*timings)
+    table("Shuffled torch batches", timings, [round(timings[0].printed["digest"][0] / 1e6)] * 5, "M tokens")
+
+
+@suite
+def rerun() -> None:
+    files, source = sorted(corpus.jsonl(101, 101).iterdir()), BENCH / "growing"
+    timings = []
+    for tool in (ours(source, *TOKENS), peer("datasets_tokens", source)):
+        shutil.rmtree(source, ignore_errors=True)
+        source.mkdir()
+        for file in files[:100]:
+            os.link(file, source / file.name)
+        measure(tool, repeats=1)
+        shutil.copytree(OUTPUT, saved := BENCH / "before-the-new-file", dirs_exist_ok=True)
+        os.link(files[100], source / files[100].name)
+
+        def restore(saved: Path = saved) -> None:
+            clear_output()
+            shutil.copytree(saved, OUTPUT)
+
+        timings.append(measure(tool, digests.of_tokens, restore))
+        timings.append(
+            measure(Tool(f"{tool.name}, nothing to do", tool.command), digests.of_tokens, lambda: None)
+        )
+        shutil.rmtree(saved)
+    agree(*timings)
+    table("Tokenize again after one file is added to 100", timings, [101] * 4)
+
+
+@suite
+def fixed() -> None:
+    line = corpus.jsonl(0.000001, 1)
+    table("A job of one line", [measure(ours(line)), measure(ours(line, **NO_SERVER))], [1, 1], "rows")
+    counts = [1000, 10_000]
+    timings = [measure(ours(corpus.jsonl(count / 1000, count))) for count in counts]
+    table("Small files", timings, counts, "files")
+
+
+@suite
+def growth() -> None:
+    timings, sizes = [], [500, 5000] * 2
+    for kind in ("jsonl", "jsonl.gz"):
+        for size in sizes[:2]:
+            source = corpus.jsonl(size, 1) if kind == "jsonl" else corpus.converted(size, kind, 1)
+            timings.append(measure(ours(source, name=f"one {kind} file")))
+    table("Ten times the bytes", timings, sizes)
+
+
+@suite
+def formats() -> None:
+    for suffix in ("jsonl.gz", "jsonl.zst", "parquet", "csv", "drifting JSON"):
+        source = corpus.jsonl(2000, drifting=True) if " " in suffix else corpus.converted(2000, suffix)
+        side_by_side(f"Load {suffix}", 2000, [ours(source), peer("datasets_load", source)])
+
+
+@suite
+def s3() -> None:
+    import s3fs
+
+    if not shutil.which("weed"):
+        print("\nS3 is left out: it needs SeaweedFS's `weed` on the PATH.")
+        return
+    with services.seaweedfs() as (endpoint, _):
+        options = services.s3_options(endpoint)
+        os.environ["BENCH_S3"] = json.dumps(options)
+        (filesystem := s3fs.S3FileSystem(**options)).mkdir("bench")
+        for file in corpus.jsonl(2000).iterdir():
+            filesystem.put_file(str(file), f"bench/raw/{file.name}")
+        source = {"paths": "s3://bench/raw", "storage_options": options}
+        side_by_side("Load JSONL from S3", 2000, [ours(source), peer("datasets_load", "s3://bench/raw")])
+
+
+@suite
+def scale() -> None:
+    source = corpus.jsonl(10, 100_000)
+    first = measure(ours(source), repeats=1)
+    again = measure(ours(source, name="nothing to do"), before=lambda: None)
+    touched = measure(
+        ours(source, name="one file changed"), before=(source / "part-000000.jsonl").touch, repeats=1
+    )
+    table("100,000 tiny shards", [first, again, touched], [100_000] * 3, "files")
+    began = time.perf_counter()
+    rows = sw.open_dataset(OUTPUT)
+    opened = time.perf_counter()
+    count = sum(batch.num_rows for batch in rows.batches(1024, format="arrow"))
+    print(
+        f"\nThe flow's process peaked at {first.memory / 1e6:.0f} MB. The manifest has "
+        f"{(OUTPUT / 'manifest.json').stat().st_size / 1e6:.1f} MB and opens in {opened - began:.2f} s; "
+        f"reading its {count:,} rows takes {time.perf_counter() - opened:.1f} s."
+    )
+
+
+def main(names: Sequence[str]) -> None:
+    (BENCH / "jobs").mkdir(exist_ok=True)
+    os.environ.update(
+        PREFECT_HOME=str(BENCH / "prefect"),
+        AWS_EC2_METADATA_DISABLED="true",
+        DO_NOT_TRACK="1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        HF_DATASETS_DISABLE_PROGRESS_BARS="1",
+        HF_DATASETS_OFFLINE="1",
+        LITDATA_DISABLE_VERSION_CHECK="1",
+        TOKENIZERS_PARALLELISM="false",
+    )
+    with LocalServer() as server:
+        server.wait_until_ready()
+        os.environ["PREFECT_API_URL"] = server.api_url
+        for name in names:
+            print(name, file=sys.stderr)
+            SUITES[name]()
+    clear_output()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(SUITES))

@@ -1,0 +1,155 @@
+"""Run one tool on one job as a whole process, and measure it."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from shardwright.cache.store import open_store
+from shardwright.cache.versions import read_manifest
+
+HERE = Path(__file__).resolve().parent
+BENCH = HERE.parent / ".bench"
+OUTPUT = BENCH / "output"
+REPEATS = int(os.environ.get("BENCH_REPEATS", "3"))
+
+Digest = Callable[[Iterable[Path]], list[int]]
+
+
+@dataclass
+class Tool:
+    name: str
+    command: Sequence[object]
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Timing:
+    name: str
+    runs: list[float] = field(default_factory=list)
+    # Seconds, in the last run.
+    cpu: float = 0
+    # The peak of the largest Dask worker together with its child, in bytes.
+    worker_memory: int = 0
+    # The peak of the process that was started.
+    memory: int = 0
+    digest: list[int] | None = None
+    printed: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.runs)
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s ({min(self.runs):.3g} to {max(self.runs):.3g})"
+
+
+def ours(
+    source: object, *steps: object, name: str = "shardwright", workers: int = 2, **environment: str
+) -> Tool:
+    job = {
+        "name": "bench",
+        "source": source,
+        "steps": steps,
+        "output": str(OUTPUT),
+        "run": {"workers": workers},
+    }
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=BENCH / "jobs", delete=False) as file:
+        json.dump(job, file, default=str)
+    return Tool(name, [sys.executable, "-P", "-m", "shardwright", "run", file.name, "--json"], environment)
+
+
+def peer(job: str, source: object) -> Tool:
+    name = job.partition("_")[0]
+    python = BENCH / ("ours" if name in ("bare", "shardwright") else "peers") / "bin/python"
+    return Tool("bare loop" if name == "bare" else name, [python, HERE / "peers.py", job, source, OUTPUT])
+
+
+def clear_output() -> None:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+
+
+def measure(
+    tool: Tool,
+    digest: Digest | None = None,
+    before: Callable[[], None] = clear_output,
+    repeats: int = REPEATS,
+) -> Timing:
+    timing = Timing(tool.name)
+    for _ in range(repeats):
+        before()
+        _run(tool, timing)
+    timing.digest = digest(_output_files(timing)) if digest else timing.printed.get("digest")
+    print(f"  {tool.name}: {timing}", file=sys.stderr, flush=True)
+    return timing
+
+
+def _run(tool: Tool, timing: Timing) -> None:
+    environment = {key: value for key, value in (os.environ | tool.environment).items() if value}
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        busy, began = _busy_seconds(), time.perf_counter()
+        process = subprocess.Popen(list(map(str, tool.command)), stdout=out, stderr=errors, env=environment)
+        threading.Thread(target=_watch_memory, args=(process.pid, timing), daemon=True).start()
+        status = process.wait()
+        seconds, timing.cpu = time.perf_counter() - began, _busy_seconds() - busy
+        out.seek(0)
+        errors.seek(0)
+        if status:
+            raise ToolFailed(f"{tool.name} failed:\n{errors.read()[-1500:]}")
+        last = out.read().rstrip().rpartition("\n")[2]
+    timing.printed = json.loads(last) if last.startswith("{") else {}
+    # A reader times its own loop, since a training run pays for its start only once.
+    timing.runs.append(timing.printed["seconds"] if "digest" in timing.printed else seconds)
+
+
+class ToolFailed(Exception):
+    pass
+
+
+def _busy_seconds() -> float:
+    """Of the whole machine, so that the Prefect server and killed children count too."""
+    times = psutil.cpu_times()
+    return float(times.user + times.nice + times.system)
+
+
+def _watch_memory(pid: int, timing: Timing) -> None:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        while process.is_running():
+            time.sleep(0.5)
+            timing.memory = max(timing.memory, _peak_memory(process))
+            for worker in process.children():
+                with suppress(psutil.Error):
+                    if "local_workers" in " ".join(worker.cmdline()):
+                        peak = sum(map(_peak_memory, [worker, *worker.children()]))
+                        timing.worker_memory = max(timing.worker_memory, peak)
+
+
+def _peak_memory(process: psutil.Process) -> int:
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return int(process.memory_info().rss)
+
+
+def _output_files(timing: Timing) -> list[Path]:
+    if "version" in timing.printed:
+        return [OUTPUT / part.path for part in read_manifest(open_store(OUTPUT)).parts]
+    if "files" in timing.printed:
+        return list(map(Path, timing.printed["files"]))
+    return [
+        file
+        for file in sorted(OUTPUT.iterdir())
+        if file.suffix in (".arrow", ".parquet", ".jsonl", ".bin", ".ds")
+    ]
