@@ -42,9 +42,15 @@ def _not_ours(record: logging.LogRecord) -> bool:
     return not _ours.get()
 
 
-def keep_off_console() -> None:
+def _says_something(record: logging.LogRecord) -> bool:
+    """The task engine's "Finished in state" for every shard would bury the lines that matter."""
+    return not (_ours.get() and record.module == "task_engine")
+
+
+def quiet_prefect() -> None:
     """From here on in this context, Prefect logs to its server alone: the terminal is the run's."""
     _ours.set(True)
+    logging.getLogger("prefect.task_runs").addFilter(_says_something)
     for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs", "prefect._internal"):
         for handler in logging.getLogger(name).handlers:
             if isinstance(handler, PrefectConsoleHandler) or name == "prefect._internal":
@@ -54,7 +60,7 @@ def keep_off_console() -> None:
 @contextmanager
 def connected(api_url: str | None) -> Iterator[None]:
     """Use the given server, or else the user's."""
-    keep_off_console()
+    quiet_prefect()
     updates: dict[Any, Any] = {"PREFECT_API_REQUEST_TIMEOUT": ANSWER_SECONDS, "PREFECT_CLIENT_MAX_RETRIES": 2}
     # Prefect read the environment when it was imported, which may be long ago.
     if url := api_url or (None if is_nested() else os.environ.get("PREFECT_API_URL")):

@@ -8,14 +8,15 @@ import json
 import os
 import sys
 from contextlib import closing
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 from prefect import State, flow, get_client
 from prefect.flow_engine import run_flow
 from prefect.logging import get_run_logger
 from prefect.states import Failed
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_serializer
+from pydantic.json_schema import SkipJsonSchema
 
 from shardwright.build.monitor import Stopped
 from shardwright.build.result import RunResult
@@ -32,28 +33,36 @@ from shardwright.job.loading import load_job
 JOB_VARIABLE = "SHARDWRIGHT_JOB"
 
 
+# Kept out of the schema, or the UI would ask for each field whether it is None.
+_Unset = SkipJsonSchema[None]
+
+
+def _optional(description: str) -> Any:
+    return Field(default_factory=lambda: None, description=description)
+
+
 class RunOverrides(BaseModel):
     """Keys of the job's `run`, for this run alone. What is left empty stays as in the job file."""
 
     model_config = ConfigDict(extra="forbid")
 
-    workers: int | None = Field(default=None, gt=0, description="Worker processes.")
-    retries: int | None = Field(default=None, ge=0, description="Further attempts for a shard.")
-    timeout: str | float | None = Field(default=None, description="The limit on one attempt, such as 2h.")
-    stall_timeout: str | float | None = Field(
-        default=None, description="The limit without progress, such as 5m."
-    )
-    memory_limit: str | int | None = Field(default=None, description="For each worker, such as 4GB.")
-    on_bad_row: Literal["fail", "skip"] | None = None
-    on_bad_file: Literal["fail", "skip"] | None = None
-    max_bad_rows: str | int | float | None = Field(
-        default=None, description="A share such as 5%, or a count."
-    )
-    shard_size: str | int | None = Field(default=None, description="Larger files are cut, such as 128MB.")
+    workers: int | _Unset = _optional("Worker processes.")
+    retries: int | _Unset = _optional("Further attempts for a shard.")
+    timeout: str | float | _Unset = _optional("The limit on one attempt, such as 2h.")
+    stall_timeout: str | float | _Unset = _optional("The limit on time without progress, such as 5m.")
+    memory_limit: str | int | _Unset = _optional("For each worker, such as 4GB.")
+    on_bad_row: Literal["fail", "skip"] | _Unset = _optional("skip sets such rows aside.")
+    on_bad_file: Literal["fail", "skip"] | _Unset = _optional("skip sets such files aside.")
+    max_bad_rows: str | int | _Unset = _optional("A share such as 5%, or a count.")
+    shard_size: str | int | _Unset = _optional("Larger files are cut, such as 128MB.")
+
+    @model_serializer
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if value not in (None, "")}
 
 
 @flow(name=FLOW_NAME, persist_result=False, retries=0)
-def build(force: bool = False, run: RunOverrides = RunOverrides()) -> State:  # noqa: B008
+def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({})) -> State:  # noqa: B008
     """Build what is new in the job's source, and publish it.
 
     Args:
@@ -63,7 +72,7 @@ def build(force: bool = False, run: RunOverrides = RunOverrides()) -> State:  # 
     try:
         if JOB_VARIABLE not in os.environ:
             raise JobError(f"set {JOB_VARIABLE} to the job file's path, in the deployment's environment")
-        given = {key: value for key, value in run.model_dump().items() if value not in (None, "")}
+        given = run.given()
         # An override must not be a way to read the environment into an error message.
         if any("$" in str(value) for value in given.values()):
             raise JobError("an override cannot hold a $")

@@ -133,7 +133,9 @@ class Story:
         if state and (state.is_cancelling() or state.is_cancelled()):
             self._monitor.stop_reason = "the run was cancelled in Prefect"
         elif (phase := self._monitor.phase).tasks:
-            self._show_progress(100 * phase.fraction(), f"{phase.title}: {describe_progress(phase)}")
+            self._show_progress(
+                100 * phase.fraction(), f"{phase.fraction():.0%}, {describe_progress(phase)}: {phase.title}"
+            )
 
     def _show_progress(self, percent: float, text: str) -> None:
         if self._progress is None:

@@ -32,6 +32,7 @@ class Attempts:
         # Failures by the rows in hand, or under None where no row can be to blame.
         self._strikes: Counter[Rows | None] = Counter()
         self.made = 0
+        self.seconds = 0.0
         # Why the last attempt failed, on one line.
         self.reason = ""
 

@@ -209,6 +209,7 @@ class _Group:
         return None
 
     def _outcome(self, attempts: Attempts, message: Returned | Ended) -> Outcome | None:
+        attempts.seconds += message.seconds
         if isinstance(message, Ended):
             final = attempts.ended(message)
             if "stalled" in message.cause:
@@ -217,7 +218,7 @@ class _Group:
         outcome: Outcome = pickle.loads(message.outcome)
         if isinstance(outcome, ShardwrightError):
             return attempts.raised(outcome)
-        self._executor.took(attempts.task, message.seconds)
+        self._executor.took(attempts.task, attempts.seconds)
         return outcome
 
     def _announce(self, event: str, attempts: Attempts, text: str, stack: str) -> None:

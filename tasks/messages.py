@@ -54,7 +54,7 @@ class Returned(msgspec.Struct, tag=True):
     # A pickled record or error.
     outcome: bytes
     failed: bool
-    seconds: float
+    seconds: float = 0
 
 
 class Ended(msgspec.Struct, tag=True):
@@ -64,6 +64,7 @@ class Ended(msgspec.Struct, tag=True):
     cause: str
     at: Position
     stack: str = ""
+    seconds: float = 0
 
 
 Message = Beat | Stuck | Returned | Ended

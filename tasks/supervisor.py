@@ -79,7 +79,7 @@ class Child:
     def run(self, task: bytes, limits: Limits, tell: Callable[[Message], None]) -> Returned | Ended:
         """`tell` is called a few times a second, and may raise to abandon the task."""
         self._pulse.reset()
-        output = OutputLines()
+        output, began = OutputLines(), time.monotonic()
         try:
             ending = self._watch(task, limits, output, tell)
             self._read_output(output)
@@ -88,6 +88,7 @@ class Child:
         except BaseException:
             self.close()
             raise
+        ending.seconds = time.monotonic() - began
         if isinstance(ending, Ended):
             self.close()
         return ending
@@ -113,7 +114,7 @@ class Child:
                         reply += data
                 body = len(reply) - FRAME_LENGTH.size
                 if body > 0 and body == FRAME_LENGTH.unpack_from(reply)[0]:
-                    return Returned(bytes(reply[-body + 1 :]), bool(reply[-body]), total.read())
+                    return Returned(bytes(reply[-body + 1 :]), bool(reply[-body]))
 
                 at = self._pulse.read()
                 if at != last:

@@ -24,9 +24,9 @@ _ROWS_SHOWN = 3
 def as_text(value: object) -> str:
     """Markdown that shows exactly this text: every mark is an entity, so none can start a link or a tag."""
     text = f"{value:,}" if isinstance(value, int) else excerpt(str(value), 300)
-    return re.sub(
-        r"[!-+/:-@\[-`{-~]|(?<=www)\.|^-", lambda mark: f"&#{ord(mark[0])};", text, flags=re.IGNORECASE
-    )
+    # Links are also found after the entities are decoded, unless an invisible word joiner breaks them.
+    unlinked = re.sub(r"(?=://|@)|(?<=www)", "\u2060", text, flags=re.IGNORECASE)
+    return re.sub(r"[!-+/:-@\[-`{-~]|^-", lambda mark: f"&#{ord(mark[0])};", unlinked)
 
 
 def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float, str]], retries: int) -> str:
