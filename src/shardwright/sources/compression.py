@@ -43,15 +43,12 @@ class _Zstd:
     def decompress(self, data: bytes, max_length: int) -> bytes:
         if data:
             self._input = memoryview(data)
-        parts, size = [], 0
-        while self._input and size < max_length and not self._frame.eof:
-            parts.append(self._frame.decompress(self._input[: self._feed]))
-            self._input = self._input[self._feed :]
-            if len(parts[-1]) > max_length:
-                self._feed = _ZSTD_FEED // 16
-            size += len(parts[-1])
+        part: bytes = self._frame.decompress(self._input[: self._feed])
+        self._input = self._input[self._feed :]
+        if len(part) > max_length:
+            self._feed = _ZSTD_FEED // 16
         self.eof, self.needs_input = self._frame.eof, not self._input
-        return b"".join(parts)
+        return part
 
 
 def _codec(name: str) -> tuple[Callable[[], Any], Any]:
@@ -90,7 +87,8 @@ def inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
                 part = member.decompress(data, limits.BLOCK_BYTES)
             except corrupt as error:
                 raise BadFile(f"the {name} data is corrupt ({error})", advice=_AGAIN) from None
-            yield from _sliced([part], limits.BLOCK_BYTES)
+            if part:
+                yield from _sliced([part], limits.BLOCK_BYTES)
             data = b""
             if member.eof:
                 data, member = member.unused_data, None

@@ -14,11 +14,11 @@ from shardwright.columns.block import Lines
 from shardwright.columns.convert import Column, conform, from_values
 from shardwright.columns.observe import observe_array
 from shardwright.columns.shape import JSON, Shape
+from shardwright.sources.arrays import is_valid
 from shardwright.sources.blocks import SourceBlock, Values
 from shardwright.sources.csv_numbers import NUMBER, read_numbers, with_decimal_point
 
-_TRUE = pa.array(["true", "True", "TRUE"])
-_BOOLS = pa.array([*_TRUE.to_pylist(), "false", "False", "FALSE", None])
+_BOOL = "^(true|True|TRUE|false|False|FALSE)$"
 
 
 class _Reading(NamedTuple):
@@ -47,7 +47,7 @@ class CellBlock(SourceBlock):
         for name, cells in self.columns.items():
             assert not isinstance(cells, list)
             if cells.null_count < len(cells):
-                first = 0 if cells[0].is_valid else pc.index(cells.is_valid(), True).as_py()
+                first = int(is_valid(cells).argmax())
                 readings[name] = first, _read(cells, cells[first].as_py(), self._decimal)
         return readings
 
@@ -77,8 +77,8 @@ class CellBlock(SourceBlock):
 
 def _read(cells: pa.Array, first: str, decimal: str) -> _Reading:
     """The first cell rules most readings out, which spares a pass over the others."""
-    if first.lower() in ("true", "false") and pc.all(pc.is_in(cells, _BOOLS)).as_py():
-        return _Reading(kinds.CELL_BOOL, pc.if_else(cells.is_valid(), pc.is_in(cells, _TRUE), None))
+    if first.lower() in ("true", "false") and pc.all(pc.match_substring_regex(cells, _BOOL)).as_py():
+        return _Reading(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
     if NUMBER.fullmatch(first.replace(decimal, ".")):
         numbers = read_numbers(cells if decimal == "." else with_decimal_point(cells))
         if numbers is not None:

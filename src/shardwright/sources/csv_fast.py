@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardwright.sources.arrays import to_arrow, validity
 from shardwright.sources.csv_records import QUOTE, Dialect
 from shardwright.sources.encoding import is_utf8
 from shardwright.sources.lines import Lines, Offsets, find_all
@@ -93,22 +93,43 @@ def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[p
     octets = np.frombuffer(data, np.uint8)
     starts, stops = edges.reshape(-1, 2).T
     empty = (starts == stops).reshape(rows, width)
-    escaped: set[int] = set()
+    doubled = holders = quotes[:0]
     if len(quotes):
         quoted = octets[starts] == QUOTE[0]
         if (octets[stops[quoted] - 1] != QUOTE[0]).any():
             return None
         closing = quotes[1::2]
         doubled = closing[octets[closing + 1] == QUOTE[0]]
-        escaped = set(np.unique(stops.searchsorted(doubled) % width).tolist())
+        holders = stops.searchsorted(doubled) % width
         starts += quoted
         stops -= quoted
-    # The cells and the gaps between them, as one array over the text itself.
-    spans = pa.StringArray.from_buffers(edges.size - 1, pa.py_buffer(edges), pa.py_buffer(data))
+    spans = _spans(data, edges)
     places = np.arange(0, edges.size, 2 * width, dtype=np.int32)
     has_nulls = empty.any(axis=0) if empty.any() else np.zeros(width, bool)
+    counts = np.bincount(holders, minlength=width)
+    escapes = np.split(doubled[holders.argsort(kind="stable")], counts.cumsum()[:-1]) if len(doubled) else []
     columns = []
     for index in range(width):
-        cells = spans.take(pa.array(places + 2 * index, mask=empty[:, index] if has_nulls[index] else None))
-        columns.append(pc.replace_substring(cells, '""', '"') if index in escaped else cells)
+        nulls = empty[:, index] if has_nulls[index] else None
+        if counts[index]:
+            columns.append(_unescaped(data, edges[:, index], escapes[index], nulls))
+        else:
+            columns.append(spans.take(to_arrow(places + 2 * index, nulls)))
     return columns
+
+
+def _spans(data: bytes, edges: NDArray[np.int32]) -> pa.Array:
+    """The cells and the gaps between them, as one array over the text itself."""
+    return pa.StringArray.from_buffers(edges.size - 1, pa.py_buffer(edges), pa.py_buffer(data))
+
+
+def _unescaped(
+    data: bytes, edges: NDArray[np.int32], doubled: Offsets, nulls: NDArray[np.bool_] | None
+) -> pa.Array:
+    """The first quote of each pair is one more gap, so the text is copied once and never searched."""
+    cuts = np.concatenate([edges.ravel(), doubled, doubled + 1], dtype=np.int32)
+    cuts.sort(kind="stable")
+    text = _spans(data, cuts).take(to_arrow(np.arange(0, len(cuts), 2))).buffers()[2]
+    offsets = np.zeros(len(edges) + 1, np.int32)
+    offsets[1:] = (edges[:, 1] - edges[:, 0]).cumsum() - doubled.searchsorted(edges[:, 1])
+    return pa.StringArray.from_buffers(len(edges), pa.py_buffer(offsets), text, validity(nulls))

@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from shardwright.sources.arrays import to_arrow, to_numpy
+
 NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # So many significant digits tell any two floats apart. More may be more than a float keeps.
 _FLOAT_DIGITS = 17
@@ -58,14 +60,14 @@ def _is_digit(chars: NDArray[np.uint8]) -> NDArray[np.bool_]:
 
 
 def _loses_nothing(cells: pa.Array, floats: pa.Array, lengths: NDArray[np.int32]) -> bool:
-    sizes = np.abs(floats.to_numpy(zero_copy_only=False))
+    sizes = np.abs(to_numpy(floats, np.float64, np.nan))
     # Any short cell that reads as zero is zero.
     doubtful = (sizes >= _FLOAT_EXACT) | ((sizes < _SMALLEST_NORMAL) & (lengths > 4))
     if lengths.max() > _FLOAT_DIGITS + 1:
         # Past the sign and leading zeros, a number of 1 or more still has its point.
-        digits = pc.binary_length(pc.ascii_ltrim(cells, "-0.")).fill_null(0).to_numpy() - (sizes >= 1)
+        digits = to_numpy(pc.binary_length(pc.ascii_ltrim(cells, "-0.")), np.int32, 0) - (sizes >= 1)
         doubtful |= digits > _FLOAT_DIGITS
-    return not doubtful.any() or all(map(_is_kept_by_a_float, set(cells.filter(doubtful).to_pylist())))
+    return all(map(_is_kept_by_a_float, set(cells.take(to_arrow(np.flatnonzero(doubtful))).to_pylist())))
 
 
 def _is_kept_by_a_float(cell: str) -> bool:

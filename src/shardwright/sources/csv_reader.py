@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardwright.errors import BadFile, BadRow
 from shardwright.job.units import counted
 from shardwright.sources import limits
+from shardwright.sources.arrays import is_valid
 from shardwright.sources.blocks import distinct_names
 from shardwright.sources.content import Content
 from shardwright.sources.csv_cells import CellBlock
@@ -19,7 +20,7 @@ from shardwright.sources.csv_layout import find_layout
 from shardwright.sources.csv_quoting import is_quoted
 from shardwright.sources.csv_records import QUOTE, Record, parse_records
 from shardwright.sources.encoding import as_raw, not_utf8
-from shardwright.sources.lines import Lines, find_all, read_lines
+from shardwright.sources.lines import Lines, Offsets, read_lines
 from shardwright.sources.progress import Reading
 
 _QUOTE_ADVICE = "If the file never quotes its cells, set source.options.quoted: false."
@@ -30,22 +31,26 @@ def read_csv(content: Content, reading: Reading) -> Iterator[CellBlock]:
     # Lines that start with a record whose quoted cell is still open.
     waiting: list[bytes] = []
     first, size, tried = reading.lines + 1, 0, 0
+    ends: list[Offsets] = []
     for lines in read_lines(content.chunks, reading, table.dialect.line_end):
         waiting.append(lines.data)
+        ends.append(lines.ends + size)
         size += len(lines.data)
         # Waiting for twice as much keeps the work on a huge cell linear.
         if size >= min(2 * tried, limits.MAX_ROW_BYTES):
-            rest = yield from table.read(
-                lines if len(waiting) == 1 else table.lines_of(b"".join(waiting), first), final=False
-            )
-            waiting, first = [rest.data] * bool(rest.data), rest.first
+            rest = yield from table.read(_joined(waiting, ends, first), final=False)
+            waiting, ends, first = [rest.data] * bool(rest.data), [rest.ends], rest.first
             size = tried = len(rest.data)
             if size > limits.MAX_ROW_BYTES:
                 raise limits.row_too_large(
                     first, f"A quote on this line may never be closed. {_QUOTE_ADVICE}"
                 )
     if waiting:
-        yield from table.read(table.lines_of(b"".join(waiting), first), final=True)
+        yield from table.read(_joined(waiting, ends, first), final=True)
+
+
+def _joined(parts: list[bytes], ends: list[Offsets], first: int) -> Lines:
+    return Lines(b"".join(parts), np.concatenate(ends), first)
 
 
 class _Table:
@@ -57,9 +62,6 @@ class _Table:
         self._names: list[str] = []
         self._header = b""
         self._titles_left = self._layout.title_records
-
-    def lines_of(self, data: bytes, first: int) -> Lines:
-        return Lines(data, find_all(data, self.dialect.line_end), first)
 
     def read(self, lines: Lines, *, final: bool) -> Generator[CellBlock, None, Lines]:
         """Yields the complete records, and returns the lines that are left."""
@@ -173,9 +175,7 @@ class _Table:
         source = self._reading.source
         if (
             all(column.null_count for column in columns)
-            and np.logical_and.reduce(
-                [column.is_null().to_numpy(zero_copy_only=False) for column in columns]
-            ).any()
+            and np.logical_and.reduce([~is_valid(column) for column in columns]).any()
         ):
             self._reading.note("rows that hold only delimiters were kept, as rows of nulls.")
         alike = starts[stops - starts == len(self._header)]

@@ -15,6 +15,8 @@ from shardwright.sources.progress import Reading
 
 Offsets = NDArray[np.int64]
 _SCAN_BYTES = 8 << 20
+# A mask of this size stays in the processor's cache.
+_MASK_BYTES = 256 << 10
 
 
 class Lines(NamedTuple):
@@ -36,10 +38,10 @@ class Lines(NamedTuple):
 
 def find_all(data: bytes, byte: bytes) -> Offsets:
     octets = np.frombuffer(data, np.uint8)
-    if len(data) <= _SCAN_BYTES:
+    if len(data) <= _MASK_BYTES:
         return np.flatnonzero(octets == byte[0])
-    starts = range(0, len(data), _SCAN_BYTES)
-    return np.concatenate([np.flatnonzero(octets[at : at + _SCAN_BYTES] == byte[0]) + at for at in starts])
+    starts = range(0, len(data), _MASK_BYTES)
+    return np.concatenate([np.flatnonzero(octets[at : at + _MASK_BYTES] == byte[0]) + at for at in starts])
 
 
 def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") -> Iterator[Lines]:
@@ -72,7 +74,7 @@ def _find_line_ends(data: bytes, end: bytes) -> Offsets:
 
 
 def _whole_lines(chunks: Iterator[bytes], end: bytes) -> Iterator[tuple[bytes, bool]]:
-    """About BLOCK_BYTES at a time, copied once. Only an unterminated last line comes with False."""
+    """About BLOCK_BYTES at a time, copied at most once. Only an unterminated last line comes with False."""
     whole: list[bytes | memoryview] = []
     unfinished: list[bytes] = []
     size = unfinished_size = 0
@@ -86,10 +88,11 @@ def _whole_lines(chunks: Iterator[bytes], end: bytes) -> Iterator[tuple[bytes, b
     try:
         for chunk in chunks:
             if stop := chunk.rfind(end) + 1:
-                whole += [*unfinished, memoryview(chunk)[:stop]]
+                whole += [*unfinished, chunk if stop == len(chunk) else memoryview(chunk)[:stop]]
                 size += unfinished_size + stop
                 unfinished, unfinished_size = [], 0
-            unfinished.append(chunk[stop:])
+            if stop < len(chunk):
+                unfinished.append(chunk[stop:])
             unfinished_size += len(chunk) - stop
             if size >= limits.BLOCK_BYTES * 3 // 4:
                 yield from drain()

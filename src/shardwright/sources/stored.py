@@ -18,6 +18,7 @@ from shardwright.sources.piece import SourceFile
 
 _REQUEST_BYTES = 8 << 20
 _REQUESTS_AHEAD = 3
+_TAIL_BYTES = 64 << 10
 _HTTP_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 
 
@@ -63,8 +64,7 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
     with _access(file):
         if not is_remote(file.url):
             with open(file.url, "rb", buffering=0) as handle:
-                handle.seek(start)
-                yield from _read_handle(handle)
+                yield from _read_to_line_ends(handle, start)
             return
         if is_http(file.url):
             yield from _download(file.url, source.storage_options)
@@ -88,6 +88,19 @@ def _download(url: str, options: dict[str, Any]) -> Iterator[bytes]:
     filesystem, path = open_filesystem(url, {**options, "client_kwargs": client})
     with filesystem.open(path, "rb", block_size=0) as handle:
         yield from _read_handle(handle)
+
+
+def _read_to_line_ends(handle: IO[bytes], offset: int) -> Iterator[bytes]:
+    """A chunk that stops at a line end can be parsed as it is, with no copy to complete its last line."""
+    while True:
+        tail = min(_TAIL_BYTES, limits.BLOCK_BYTES // 8)
+        handle.seek(offset + limits.BLOCK_BYTES - tail)
+        size = limits.BLOCK_BYTES - tail + (handle.read(tail).rfind(b"\n") + 1 or tail)
+        handle.seek(offset)
+        if not (chunk := handle.read(size)):
+            return
+        offset += len(chunk)
+        yield chunk
 
 
 def _read_handle(handle: IO[bytes]) -> Iterator[bytes]:
