@@ -32,11 +32,15 @@ def misplaced_quotes(
 ) -> NDArray[np.bool_]:
     """For each quote in whole lines: whether it neither opens a cell, closes one, nor is one of a pair."""
     octets = np.frombuffer(data, np.uint8)
-    opens = np.arange(len(quotes)) % 2 == inside
+    closing = slice(int(not inside), None, 2)
     # The byte before the first is the last, which is a line end as well.
-    beside = octets[np.where(opens, quotes - 1, quotes + 1)]
-    fits = (beside == dialect.delimiter[0]) | (beside == dialect.line_end[0]) | (beside == QUOTE[0])
-    misplaced: NDArray[np.bool_] = ~(fits | (~opens & (beside == _CR)))
+    places = quotes - 1
+    places[closing] += 2
+    beside = octets.take(places)
+    misplaced: NDArray[np.bool_] = (
+        (beside != dialect.delimiter[0]) & (beside != dialect.line_end[0]) & (beside != QUOTE[0])
+    )
+    misplaced[closing] &= beside[closing] != _CR
     return misplaced
 
 
@@ -74,6 +78,8 @@ def parse_fast(lines: Lines, dialect: Dialect, width: int) -> Parsed | None:
 def _outside(offsets: Offsets, quotes: Offsets) -> Offsets:
     if not len(quotes):
         return offsets
+    if len(offsets) < len(quotes):
+        return offsets.compress(quotes.searchsorted(offsets) & 1 == 0)
     runs = np.diff(offsets.searchsorted(quotes), prepend=0, append=len(offsets))
     return offsets.compress(np.repeat(np.arange(len(runs)) % 2 == 0, runs))
 
@@ -100,7 +106,12 @@ def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[p
             return None
         closing = quotes[1::2]
         doubled = closing[octets[closing + 1] == QUOTE[0]]
-        holders = stops.searchsorted(doubled) % width
+        if len(doubled) < len(stops):
+            holders = stops.searchsorted(doubled) % width
+        else:
+            holders = np.repeat(
+                np.arange(len(stops)) % width, np.diff(doubled.searchsorted(stops), prepend=0)
+            )
         starts += quoted
         stops -= quoted
     spans = _spans(data, edges)
