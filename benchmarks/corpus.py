@@ -4,7 +4,6 @@ Documents are runs of the English sentences in Python's own reference, mixed wit
 that a tokenizer's word cache meets a long tail, and with a little text in other scripts.
 """
 
-import gzip
 import json
 import random
 import re
@@ -18,6 +17,7 @@ import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
 import zstandard
+from isal import igzip
 
 FOLDER = Path(__file__).resolve().parents[1] / ".bench" / "corpus"
 OTHER_SCRIPTS = ["smörgåsbord på fjället", "добрый вечер", "今天天气很好", "καλημέρα κόσμε", "“so” — fine 🌱"]
@@ -89,7 +89,9 @@ def converted(megabytes: float, suffix: str, files: int = 16) -> Path:
             elif suffix == "csv":
                 pyarrow.csv.write_csv(pyarrow.json.read_json(source), target)
             else:
-                opener = gzip.open(target, "wb", 1) if suffix.endswith("gz") else zstandard.open(target, "wb")  # noqa: SIM115
+                opener = (
+                    igzip.open(target, "wb", 1) if suffix.endswith("gz") else zstandard.open(target, "wb")
+                )
                 with source.open("rb") as plain, opener as packed:
                     shutil.copyfileobj(plain, packed, 1 << 22)
 

@@ -62,6 +62,7 @@ def _run(payload: bytes, pulse: Pulse) -> object:
 
 
 def main(channel_fd: int, pulse_fd: int, stack_fd: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A death like any other, with no traceback of ours.
     faulthandler.enable(stack_fd)
     faulthandler.register(STACK_SIGNAL, stack_fd)
     pulse = Pulse(mmap.mmap(pulse_fd, PULSE_BYTES))

@@ -75,3 +75,19 @@ def test_bad_file_is_set_aside_whole(project):
     assert build(project.job({"dedup": {}}, run={"on_bad_file": "skip"})).report.files_rejected == 1
     assert project.rows() == rows
     assert [reject["file"] for reject in project.json_lines("rejects", "cache")] == ["data/1b.jsonl.gz"]
+
+
+def test_secret_in_an_exception_is_not_stored_with_the_reject(project):
+    project.data()
+    project.code("def step(row, token): assert row['id'], f'refused: {token}'")
+    build(project.job({"map": {"fn": "steps.py:step", "fn_kwargs": {"token": "hunter2-hunter2"}}}, run=SKIP))
+    stored = b"".join(path.read_bytes() for path in project.cache.rglob("*") if path.is_file())
+    assert b"refused: ***" in stored and b"hunter2" not in stored
+
+
+def test_batch_that_passes_only_in_halves_is_reported(project):
+    project.data(1, 2)
+    [step] = build(
+        project.mapping("def step(b): assert len(b['id']) == 1", batched=True, run=SKIP)
+    ).report.steps
+    assert step.counts == {"batches_that_failed_whole_but_passed_in_halves": 1}

@@ -70,6 +70,15 @@ def test_function_object_is_keyed_by_its_code_and_closure(project, first, second
     assert project.rows()[0]["n"] == 2
 
 
+def test_function_object_may_use_attributes_and_the_scripts_own_classes(project):
+    project.data(1, 1)
+    script = {"__name__": "__main__"}
+    exec("import typing\nclass P(typing.NamedTuple): n: int\ndef f(row): return {'n': P(f.n).n}", script)
+    for script["f"].n in (1, 2):
+        build({"source": "data", "output": "cache", "steps": [{"map": script["f"]}]})
+        assert project.rows()[0]["n"] == script["f"].n
+
+
 def test_moved_project_is_not_built_again(project, monkeypatch):
     project.data()
     job = project.mapping("def step(row): pass")

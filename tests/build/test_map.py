@@ -1,5 +1,7 @@
 import datetime
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -173,3 +175,65 @@ def test_values_that_fit_neither_arrow_nor_json_are_refused(project):
     project.data(2, 1)
     with pytest.raises(sw.ShardwrightError, match="column 'x'"):
         mapped(project, lambda row: {"x": b"bytes" if row["id"] else "text"})
+
+
+@pytest.mark.parametrize(
+    ("fn", "settings"),
+    [
+        (lambda row: row["flags"].__setitem__(0, True), {}),
+        (lambda b: {"flags": b.flags_.map(lambda flags: [True])}, {"batched": True, "format": "pandas"}),
+    ],
+)
+def test_change_from_one_to_true_is_not_taken_for_no_change(project, fn, settings):
+    write_jsonl("data/a.jsonl", [{"flags": [1], "flags_": [1]}])
+    assert mapped(project, fn, **settings)[0]["flags"][0] is True
+
+
+def test_cleaning_a_json_column_gives_a_plain_one_however_rare_the_dirt(project):
+    write_jsonl("data/a.jsonl", [{"n": "n/a"}] + [{"n": 1}] * 3000)
+    mapped(project, lambda row: {"n": None if row["n"] == "n/a" else row["n"]})
+    assert sw.open_dataset("cache").schema.field("n").type == pa.int64()
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_times_keep_their_instant_and_their_nanoseconds(project, monkeypatch, files):
+    monkeypatch.setenv("PYARROW_IGNORE_TIMEZONE", "1")  # As importing pandera does.
+    project.data(files, 2 // files)
+
+    def times(number):
+        zoned = datetime.datetime.fromisoformat(f"2020-01-01T00:00+0{number + 1}:00")
+        return {"zoned": zoned, "fine": pd.Timestamp(number + 1, unit="ns")}
+
+    rows = mapped(project, lambda row: times(row["id"]), remove_columns=["id", "text"])
+    assert rows == [times(0), times(1)]
+
+
+def test_tensors_and_masked_arrays_are_stored_as_their_values(project):
+    import torch
+
+    project.data(1, 1)
+    values = {"t": torch.ones(2), "scalar": torch.tensor(3), "m": np.ma.masked_less([1, 2], 2), "nat": pd.NaT}
+    [row] = mapped(project, lambda row: values, remove_columns=["id", "text"])
+    assert row == {"t": [1.0, 1.0], "scalar": 3, "m": [None, 2], "nat": None}
+
+
+@pytest.mark.parametrize(("format", "line"), [("python", "line 3:"), ("arrow", "may be that of another")])
+def test_row_after_a_map_that_drops_rows_is_not_mistaken_for_another(project, format, line):
+    project.data(1, 3)
+    drop = {"map": {"fn": lambda b: {c: b[c][1:] for c in ("id", "text")}, "batched": True, "format": format}}
+    with pytest.raises(sw.ShardwrightError) as caught:
+        build(
+            {
+                "source": "data",
+                "output": "cache",
+                "steps": [drop, {"map": lambda r: {"x": 1 / (r["id"] - 2)}}],
+            }
+        )
+    assert line in str(caught.value) and '"row 2"' in str(caught.value)
+
+
+def test_generator_filter_is_refused_instead_of_keeping_every_row(project):
+    project.data()
+    project.code("def keep(row): yield False")
+    with pytest.raises(sw.ShardwrightError, match="generator"):
+        build(project.job({"filter": {"fn": "steps.py:keep"}}))

@@ -65,12 +65,18 @@ def test_no_damaged_or_missing_file_survives_verify_and_a_run(project):
             assert project.rows() == rows
 
 
-def test_flipped_byte_in_a_manifest_is_found(project):
-    project.data()
+def test_any_flipped_byte_in_a_manifest_is_found_and_gc_still_works(project):
+    project.data(1)
     build(project.job())
-    path = project.cache / "manifests/00000001.json"
-    flip_byte(path, path.read_bytes().index(b'"job"') + 1)
-    assert list(verify(open_store("cache"), None, tick).faults) == ["manifests/00000001.json"]
+    path, store = project.cache / "manifests/00000001.json", open_store("cache")
+    for at in range(path.stat().st_size):
+        flip_byte(path, at)
+        with contextlib.suppress(sw.ShardwrightError):
+            assert verify(store, None, tick).faults, at
+        flip_byte(path, at)
+    flip_byte(path, 0)
+    assert build(project.job()).version == 2
+    assert collect_garbage(store, 2, tick).versions_kept == [2]
 
 
 def test_racing_publishers_each_get_a_version_of_their_own(project, output):

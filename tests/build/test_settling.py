@@ -124,3 +124,10 @@ def test_origin_counts_lines_across_the_cuts_of_a_file(project):
     project.data(1, 30)
     build(project.job(source={"paths": "data", "origin": True}, run={"shard_size": 100}))
     assert [row["_line"] for row in project.rows()] == list(range(1, 31))
+
+
+def test_empty_file_passes_two_barriers(project):
+    rows = project.data()
+    project.write("data/empty.jsonl", "")
+    build(project.job({"dedup": {}}, schema={"columns": {"id": {"unique": True}}}))
+    assert project.rows() == rows

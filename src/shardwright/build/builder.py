@@ -94,7 +94,7 @@ class Builder:
             key = digest(
                 BUILD_VERSION, stage.key, record.schema, record.outputs, loss, sifting and before.key
             )
-            unit = Unit(shard, key, PartsFeed([record.outputs], record.schema, sifting))
+            unit = Unit(shard, key, PartsFeed([record.outputs], record.schema, sifting, record.lines_lost_at))
             if not stage.steps and not sifting:
                 # There is nothing to change, so the parts serve as they are.
                 unit.record = Record("", schema=record.schema, outputs=record.outputs)

@@ -16,8 +16,7 @@ from shardwright.build.rejects import RejectLog
 from shardwright.build.sink import read_outputs
 from shardwright.build.workspace import TaskWorkspace
 from shardwright.cache.manifest import StepReport
-from shardwright.columns.convert import MixedValues
-from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
 from shardwright.job.source import Source
@@ -110,6 +109,7 @@ class PartsFeed:
     outputs: Sequence[dict[str, Output]]
     schema: str
     sifting: Sifting | None = None
+    lines_lost_at: int | None = None
 
     @property
     def size(self) -> int:
@@ -118,9 +118,10 @@ class PartsFeed:
     def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
         beat = tally.workspace.pulse
         beat.enter(pulse.READING)
+        tally.rejects.lines_lost_at = self.lines_lost_at
         losers = self.sifting.sieve.losers(self.sifting.loss, tally.workspace) if self.sifting else {}
         passed: dict[str, int] = {}
-        for outputs in self.outputs:
+        for outputs in filter(None, self.outputs):
             for batch in read_outputs(tally.workspace.store, outputs, decode_schema(self.schema)):
                 first = passed.get(batch.split, 0)
                 passed[batch.split] = first + len(batch)
@@ -141,9 +142,7 @@ class PartsFeed:
         report.rows_out -= len(rows)
         if sieve.fault:
             for row in rows.tolist():
-                tally.rejects.bad_row(
-                    BadRow(sieve.fault, int(batch.lines[row]), tally.rejects.raw(batch, row))
-                )
+                tally.rejects.bad_row_of(batch, row, BadRow(sieve.fault), self.sifting.index)
             report.rejected += len(rows)
         kept = np.ones(len(batch), bool)
         kept[rows] = False

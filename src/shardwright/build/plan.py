@@ -38,6 +38,11 @@ class Plan:
         return read_ledger(self.store, self.newest) if self.newest else None
 
     @cached_property
+    def secrets(self) -> frozenset[str]:
+        """The job's own. A worker knows those of its environment, and the flow's are not sent to it."""
+        return frozenset(self.job.own_secrets())
+
+    @cached_property
     def source_key(self) -> str:
         return layout.digest(BUILD_VERSION, self.job.source.model_dump(exclude={"paths", "storage_options"}))
 

@@ -50,6 +50,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     blobs: list[str] = []
 
     lines: int = 0
+    # The step after which its rows' lines are no longer exact.
+    lines_lost_at: int | None = None
     rows_read: int = 0
     # By the step's index in the job.
     steps: dict[int, StepReport] = {}

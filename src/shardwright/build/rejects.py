@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -16,6 +17,7 @@ from shardwright.cache.manifest import Manifest, Rejects
 from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
 from shardwright.errors import DataError
+from shardwright.job.secrets import environment_secrets, redact
 from shardwright.steps.base import Batch
 
 # Enough to span the batch that a map has been waiting for.
@@ -23,24 +25,38 @@ _RECENT_BLOCKS = 8
 
 
 class RejectLog:
-    def __init__(self, workspace: TaskWorkspace, *, skipping: bool) -> None:
+    def __init__(self, workspace: TaskWorkspace, *, skipping: bool, secrets: Iterable[str] = ()) -> None:
         self.skipping = skipping
+        # The first step after which lines are no longer exact.
+        self.lines_lost_at: int | None = None
+        self._secrets = secrets
         self.count = 0
         self._workspace = workspace
         self._blob: BlobWriter | None = None
         self._recent: deque[Block] = deque(maxlen=_RECENT_BLOCKS if skipping else 1)
 
+    @cached_property
+    def _all_secrets(self) -> set[str]:
+        return {*self._secrets, *environment_secrets()}
+
     def remember(self, block: Block) -> None:
         self._recent.append(block)
 
-    def raw(self, batch: Batch, index: int) -> str:
-        """A row as its file has it, if that is still at hand, and else as the step got it."""
-        line = batch.lines[index]
-        for block in self._recent:
+    def lose_lines(self, step: int) -> None:
+        self.lines_lost_at = step if self.lines_lost_at is None else min(step, self.lines_lost_at)
+
+    def bad_row_of(self, batch: Batch, index: int, fault: DataError, step: int) -> None:
+        """Its text is as its file has it, if that is known and still at hand, and else as the step got it."""
+        fault.line = line = int(batch.lines[index])
+        is_exact = self.lines_lost_at is None or step <= self.lines_lost_at
+        if not is_exact:
+            fault.cause += " (a batched map made this row, so the line may be that of another in its batch)"
+        for block in self._recent if is_exact else ():
             first, stop = np.searchsorted(block.lines, [line, line + 1])
             if stop - first == 1:
-                return block.raw(int(first))
-        return table_block(batch.table, batch.lines).raw(index)
+                fault.raw = block.raw(int(first))
+        fault.raw = fault.raw or table_block(batch.table, batch.lines).raw(index)
+        self.bad_row(fault)
 
     def bad_row(self, fault: DataError) -> None:
         if not self.skipping:
@@ -49,7 +65,7 @@ class RejectLog:
 
     def write(self, fault: DataError) -> None:
         self._blob = self._blob or self._workspace.new_blob()
-        entry = {"line": fault.line, "reason": fault.cause, "raw": fault.raw}
+        entry = {"line": fault.line, "reason": redact(fault.cause, self._all_secrets), "raw": fault.raw}
         self._blob.write(json.dumps(entry).encode() + b"\n")
         self.count += 1
         self._workspace.tick()

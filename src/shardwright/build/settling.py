@@ -206,6 +206,7 @@ class Settling:
             self._current_bets(),
             len(self.shapes),
             self._horizon,
+            plan.secrets,
         )
 
     def _widen_task(self, unit: Unit) -> WidenTask | None:

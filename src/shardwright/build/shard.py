@@ -46,6 +46,8 @@ class ShardTask(Task):
     settled: int = 0
     # If set, only look at the types of this many gates, and build nothing.
     horizon: int | None = None
+    # To blank in the reasons of rejects, which are stored.
+    secrets: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
@@ -77,7 +79,7 @@ class ShardTask(Task):
         self, workspace: TaskWorkspace, lessons: Lessons, bets: Sequence[Shape], *, impatient: bool
     ) -> Record | list[Gate]:
         """The record, or if the types drifted, the gates with the wider bets for another pass."""
-        rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip")
+        rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip", secrets=self.secrets)
         next_bet = partial(next, iter(bets))
         source_gate = None
         if isinstance(self.feed, SourceFeed):
@@ -117,13 +119,13 @@ class ShardTask(Task):
             _close_barrier(runners[-1], workspace, record)
         record.steps |= {runner.index: runner.report for runner in runners}
         record.rows_rejected, record.rejects = rejects.count, rejects.close()
-        record.blobs = workspace.blobs
+        record.blobs, record.lines_lost_at = workspace.blobs, rejects.lines_lost_at
         if any(map(runs_user_code, self.stage.steps.values())):
             record.imports = unlisted_imports()
         return record
 
     def _set_file_aside(self, workspace: TaskWorkspace, fault: BadFile) -> Record:
-        rejects = RejectLog(workspace, skipping=True)
+        rejects = RejectLog(workspace, skipping=True, secrets=self.secrets)
         rejects.write(fault)
         return Record(self.key, file_rejected=True, rejects=rejects.close())
 

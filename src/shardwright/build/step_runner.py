@@ -16,8 +16,7 @@ from shardwright.build.task import Lessons, Rows
 from shardwright.build.workspace import TaskWorkspace, is_full_disk
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.block import Block
-from shardwright.columns.convert import MixedValues
-from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.errors import BadRow, CodeError, DataError, ShardwrightError, StepError
 from shardwright.steps.base import Batch, Step
 from shardwright.steps.user.call import UserCall, WrongReturn
@@ -101,11 +100,12 @@ class StepRunner:
 
     def _apply(self, batch: Batch, first: int, calls: int = 1) -> list[Batch]:
         self._first = first
-        self._pulse.enter(self.index, first, len(batch), int(batch.lines[0]), int(batch.lines[-1]))
+        self._pulse.enter(self.index, first, len(batch), *_span(batch))
         try:
             return list(self.step.apply(batch, self))
         except MixedValues as error:
-            raise StepError(f"{self.name}: {error}") from None
+            line, last_line = _span(batch)
+            raise DataError(f"{self.name}: {error}", line, last_line=last_line) from None
         except (ShardwrightError, KeyboardInterrupt):
             raise
         except BaseException as error:  # sys.exit() and a Rust panic are not Exceptions.
@@ -114,13 +114,15 @@ class StepRunner:
             failure = error
         if len(batch) == 1:
             return self._apply(batch, first, calls + 1) if self.raised(batch, 0, failure, calls) else []
-        middle = len(batch) // 2
+        middle, rejected = len(batch) // 2, self.report.rejected
         halves = self._apply(batch.slice(0, middle), first)
         halves += self._apply(batch.slice(middle, len(batch)), first + middle)
         if self._rejects.skipping:
+            if self.report.rejected == rejected:
+                self.count("batches_that_failed_whole_but_passed_in_halves", 1)
             return halves
         fault = self._fault(failure)
-        fault.line, fault.last_line = int(batch.lines[0]), int(batch.lines[-1])
+        fault.line, fault.last_line = _span(batch)
         fault.advice = "No smaller batch of these rows fails."
         raise fault
 
@@ -131,8 +133,7 @@ class StepRunner:
         return CodeError(f"{self.name} raised {type(error).__name__}: {error}", trace=trace)
 
     def _set_aside(self, fault: DataError, batch: Batch, index: int) -> None:
-        fault.line, fault.raw = int(batch.lines[index]), self._rejects.raw(batch, index)
-        self._rejects.bad_row(fault)
+        self._rejects.bad_row_of(batch, index, fault, self.index)
         self.report.rejected += 1
 
     # The rest is what `StepContext` and `CallContext` promise.
@@ -164,9 +165,16 @@ class StepRunner:
         self._set_aside(self._fault(error), batch, index)
         return False
 
+    def lose_lines(self) -> None:
+        self._rejects.lose_lines(self.index)
+
     def typed(self, block: Block) -> pa.Table:
         assert self.gate is not None
         return self.gate.admit_or_forget(block)
+
+
+def _span(batch: Batch) -> tuple[int, int]:
+    return int(batch.lines.min()), int(batch.lines.max())
 
 
 def runs_user_code(step: Step) -> bool:

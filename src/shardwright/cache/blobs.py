@@ -15,7 +15,12 @@ from shardwright.cache.store import Store
 class BlobWriter:
     """Write, then `keep`. Leaving the `with` block without that leaves nothing behind."""
 
-    closed = False  # pyarrow asks this of a sink.
+    # pyarrow asks these three of a sink. Only `keep` and `discard` end a blob.
+    closed = False
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None: ...
 
     def __init__(self, store: Store, tick: Callable[[], None] = lambda: None) -> None:
         self._store = store
@@ -25,6 +30,8 @@ class BlobWriter:
         self.size = 0
 
     def write(self, data: bytes | memoryview) -> None:
+        if self._draft.closed:  # pyarrow flushes what it still holds when a discarded writer is freed.
+            return
         self._hash.update(data)
         self.size += self._draft.write(data)
 

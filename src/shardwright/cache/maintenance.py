@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ import xxhash
 from shardwright.cache import layout
 from shardwright.cache.leases import hold_lease
 from shardwright.cache.ledger import damage_marker, read_ledger
-from shardwright.cache.manifest import DamagedManifest, Manifest, encode_manifest, own_checksum
+from shardwright.cache.manifest import DamagedManifest, Manifest, encode_manifest
 from shardwright.cache.store import Store
 from shardwright.cache.versions import list_versions, read_manifest
 
@@ -38,7 +38,7 @@ def verify(store: Store, version: int | None, tick: Callable[[], None]) -> Verif
     """Check every file of a version against its checksum, and mark the wrong ones for the next run."""
     manifest = read_manifest(store, version)
     result = Verification(manifest.version)
-    if manifest.checksum != own_checksum(manifest):
+    if not manifest.checksum:
         result.faults[layout.manifest_path(manifest.version)] = "its checksum is wrong"
     elif version is None and not _copy_is_current(store, manifest):
         result.faults[layout.NEWEST] = "it is not a copy of the newest manifest"
@@ -105,19 +105,20 @@ class Collection:
 
 def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collection:
     """Remove all but the newest `keep` versions, and the files that only they needed."""
-    read_manifest(store)  # Refuses a folder that is no cache, or one of a later format.
+    newest = read_manifest(store)  # Refuses a folder that is no cache, or one of a later format.
     with hold_lease(store, "gc") as lease:
         if lease.others("run"):
             return Collection(list_versions(store), run_at_work=True)
         versions = list_versions(store)
-        result = Collection(versions[-keep:], versions[:-keep])
-        wanted: Sequence[int | None] = [*result.versions_kept] or [None]
-        kept = set().union(*(_all_files(store, version) for version in wanted))
-        outdated: set[str] = set()
-        for version in result.versions_removed:
+        needs: dict[int, set[str]] = {}
+        for version in versions or [newest.version]:
             with suppress(DamagedManifest):
-                outdated |= _all_files(store, version)
+                needs[version] = _all_files(store, read_manifest(store, version if versions else None))
             tick()
+        keeping = list(needs)[-keep:]
+        result = Collection(keeping, [version for version in versions if version not in keeping])
+        kept = set().union(*(needs[version] for version in keeping))
+        outdated = set().union(*needs.values()) - kept
 
         doomed = {}
         for folder in (layout.RECORDS, layout.TEMPORARY, layout.BLOBS, layout.DATA):
@@ -138,7 +139,6 @@ def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collec
     return result
 
 
-def _all_files(store: Store, version: int | None) -> set[str]:
-    manifest = read_manifest(store, version)
+def _all_files(store: Store, manifest: Manifest) -> set[str]:
     ledger = read_ledger(store, manifest)
     return {*_named_files(manifest), manifest.ledger, *(ledger.work if ledger else ())}

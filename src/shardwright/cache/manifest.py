@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import xxhash
 
 from shardwright.cache import layout
 from shardwright.columns.type_names import decode_schema
@@ -88,7 +89,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     plan: str = ""
     # A blob that lists the work files which spare the next run from building this again.
     ledger: str = ""
-    # Of this manifest, with this field empty.
+    # Of this manifest's bytes, with this field empty. Decoding empties it if it is wrong.
     checksum: str = ""
     splits: dict[str, list[Part]]
 
@@ -114,7 +115,7 @@ class DamagedManifest(ShardwrightError):
 
 
 def own_checksum(manifest: Manifest) -> str:
-    return layout.digest(msgspec.structs.replace(manifest, checksum=""))
+    return xxhash.xxh3_128_hexdigest(encode_manifest(msgspec.structs.replace(manifest, checksum="")))
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
@@ -134,6 +135,8 @@ def decode_manifest(data: bytes, name: str) -> Manifest:
         _check(manifest)
     except (ValueError, OSError, pa.ArrowException) as error:
         raise DamagedManifest(f"{name} is damaged, or is no shardwright manifest: {error}") from None
+    if xxhash.xxh3_128_hexdigest(data.replace(manifest.checksum.encode(), b"", 1)) != manifest.checksum:
+        manifest.checksum = ""
     return manifest
 
 

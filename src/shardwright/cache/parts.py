@@ -19,6 +19,7 @@ BATCH_BYTES = 1 << 20
 # Bounds the scratch space that a part needs before its upload.
 PART_BYTES = 512 << 20
 _READ_BYTES = 8 << 20
+_GATHER_BYTES = 32 << 10
 _MAGIC_BYTES = 8
 
 
@@ -82,17 +83,21 @@ class PartWriter:
 class _OpenPart:
     def __init__(self, blob: BlobWriter, schema: pa.Schema) -> None:
         self.blob = blob
-        self._writer = pa.ipc.new_file(blob, schema, options=pa.ipc.IpcWriteOptions(use_threads=False))
+        # A wide table is thousands of small writes, each of which would be a call into Python.
+        self._sink = pa.BufferedOutputStream(pa.PythonFile(blob, "w"), _GATHER_BYTES)
+        self._writer = pa.ipc.new_file(self._sink, schema, options=pa.ipc.IpcWriteOptions(use_threads=False))
         self._ends = [_MAGIC_BYTES + schema.serialize().size]
         self._rows: list[int] = []
 
     def write(self, batch: pa.RecordBatch) -> None:
         self._writer.write_batch(batch)
+        self._sink.flush()
         self._ends.append(self.blob.size)
         self._rows.append(batch.num_rows)
 
     def close(self) -> Part:
         self._writer.close()
+        self._sink.flush()
         return Part(
             path=self.blob.keep(layout.DATA, ".arrow"),
             rows=sum(self._rows),

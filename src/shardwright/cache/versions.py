@@ -73,7 +73,7 @@ def find_intact(store: Store) -> Manifest | None:
         if not list_versions(store):
             raise  # Someone else's manifest.json, which must not be overwritten.
         return None
-    return newest if newest and newest.checksum == own_checksum(newest) else None
+    return newest if newest and newest.checksum else None
 
 
 def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manifest:

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.columns.convert import Column, MixedValues, conform, from_values, make_table, to_values
-from shardwright.columns.observe import UnstorableValue, observe_array, observe_values
+from shardwright.columns.convert import Column, conform, from_values, make_table, to_values
+from shardwright.columns.observe import MixedValues, UnstorableValue, observe_array, observe_values
 from shardwright.columns.shape import Shape
 
 Lines = NDArray[np.int64]
@@ -55,8 +55,8 @@ class ColumnBlock(Block):
                     observe_values(shape, column, self.line_of)
                 else:
                     observe_array(shape, column, self.line_of)
-            except UnstorableValue as error:
-                raise UnstorableValue(f"column {name!r}: {error}") from None
+            except (UnstorableValue, MixedValues) as error:
+                raise type(error)(f"column {name!r}: {error}") from None
             shape.collapse()
 
     def to_table(self, schema: pa.Schema) -> pa.Table:

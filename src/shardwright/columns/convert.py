@@ -9,14 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.buffers import from_python
+from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.shape import JSON
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-
-
-class MixedValues(Exception):
-    """Each value could be stored, but not in one column with the others."""
 
 
 def to_values(column: Column) -> list[Any]:
@@ -45,9 +42,9 @@ def from_values(values: Sequence[Any], arrow: pa.DataType) -> Column:
             texts = [None if value is None else _encode(value) for value in values]
             return JSON.wrap_array(pa.array(texts, pa.string()))
         try:
-            return pa.array(values, arrow)
+            return from_python(values, arrow)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-            return pa.array([_plain(value, arrow) for value in values], arrow)
+            return from_python([_plain(value, arrow) for value in values], arrow)
     except (pa.ArrowException, UnicodeEncodeError, OverflowError, RecursionError) as error:
         if isinstance(error, MemoryError):
             raise

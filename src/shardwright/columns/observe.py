@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from datetime import time
 from functools import cache
 from itertools import accumulate, chain
 from types import NoneType
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns import shape as kinds
+from shardwright.columns.buffers import from_python, is_valid, to_numpy
 from shardwright.columns.shape import Shape, kind_of
 
 # From a value's index to its line. Asked only when a shape grows, which is rare.
@@ -24,6 +26,10 @@ _BASES = ((bool, kinds.BOOL), (int, kinds.INT), (float, kinds.FLOAT), (str, kind
 
 class UnstorableValue(ValueError):
     """Neither Arrow nor JSON holds this value unchanged."""
+
+
+class MixedValues(Exception):
+    """Each value could be stored, but not in one column with the others."""
 
 
 def observe_values(shape: Shape, values: Sequence[Any], line_of: LineOf, depth: int = 0) -> None:
@@ -85,10 +91,20 @@ def _infer(values: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
     name = type(values[0]).__name__
     if isinstance(values[0], set | frozenset):
         raise UnstorableValue(f"a {name} has no order to store: make it a sorted list")
-    if len({getattr(value, "tzinfo", None) is None for value in values}) > 1:
-        raise UnstorableValue("some times have a time zone and some have none")
+    zones = {getattr(value, "tzinfo", None) for value in values}
+    if len(zones) > 1 and None in zones:
+        raise MixedValues("some times have a time zone and some have none")
+    if isinstance(values[0], time) and zones != {None}:
+        raise UnstorableValue("Arrow has no type for a time of day with a zone: make it a datetime or text")
     try:
-        return pa.array(values)
+        arrow = from_python(values).type
+        # Arrow takes pandas' times for Python's, and cuts off their nanoseconds.
+        if pa.types.is_timestamp(arrow):
+            unit = "ns" if hasattr(values[0], "nanosecond") else arrow.unit
+            arrow = pa.timestamp(unit, "UTC" if len(zones) > 1 else arrow.tz)
+        elif pa.types.is_duration(arrow) and hasattr(values[0], "nanoseconds"):
+            arrow = pa.duration("ns")
+        return from_python(values, arrow)
     except (pa.ArrowException, TypeError, OverflowError):
         raise UnstorableValue(f"a value of type {name} cannot be stored: convert it first") from None
 
@@ -175,7 +191,7 @@ def _kind_of_type(arrow: pa.DataType) -> str:
 def _first_valid(array: pa.Array) -> int:
     if array.null_count in (0, len(array)):
         return 0
-    return int(np.argmax(array.is_valid().to_numpy(zero_copy_only=False)))
+    return int(np.argmax(is_valid(array)))
 
 
 def _parent_index(lists: pa.Array, index: int) -> int:
@@ -186,7 +202,7 @@ def _parent_index(lists: pa.Array, index: int) -> int:
 def _observe_wide_integers(shape: Shape, array: pa.Array, line_of: LineOf) -> None:
     if not len(array):
         return
-    numbers: Any = np.from_dlpack(array.fill_null(0) if array.null_count else array)
+    numbers: Any = to_numpy(array, np.int64 if array.type == pa.int64() else np.uint64, 0)
     if int(numbers.min()) >= -_FLOAT_EXACT and int(numbers.max()) <= _FLOAT_EXACT:
         return
     with np.errstate(invalid="ignore"):

@@ -187,6 +187,8 @@ def _widest(leaves: list[pa.DataType], remarks: set[str]) -> pa.DataType | None:
         if all(map(pa.types.is_unsigned_integer, leaves)):
             return max(leaves, key=lambda leaf: leaf.bit_width)
         return None if PAST_INT64 in remarks else pa.int64()
+    if all(pa.types.is_timestamp(leaf) and leaf.tz for leaf in leaves) and len({t.tz for t in leaves}) > 1:
+        leaves = [pa.timestamp(leaf.unit, "UTC") for leaf in leaves]
     families = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_decimal, pa.types.is_time)
     if any(all(map(in_family, leaves)) for in_family in (*families, pa.types.is_date, pa.types.is_map)):
         try:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from shardwright.job.checks import SchemaSettings
-from shardwright.job.secrets import find_secrets, redact
+from shardwright.job.secrets import environment_secrets, find_secrets, redact
 from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size, short_for
 from shardwright.job.source import Source
 from shardwright.job.steps import StepSettings
@@ -125,7 +125,10 @@ class Job(Settings):
 
     def redact(self, text: str) -> str:
         """`text` with none of this job's credentials, nor any from the environment."""
-        return redact(text, find_secrets(_plain(self)))
+        return redact(text, self.own_secrets() | environment_secrets())
+
+    def own_secrets(self) -> set[str]:
+        return find_secrets(_plain(self))
 
 
 def _plain(value: object) -> object:

@@ -39,9 +39,17 @@ def looks_secret(name: object) -> bool:
 
 
 def find_secrets(job: object) -> set[str]:
-    """The credentials in a job, given as plain data, and in the environment."""
-    found = {value for name, value in os.environ.items() if looks_secret(name) and not value.isdigit()}
-    found.update(_secrets_in(job, inside_options=False, secret=False, seen=set()))
+    """The credentials in a job, given as plain data."""
+    return _worth_blanking(_secrets_in(job, inside_options=False, secret=False, seen=set()))
+
+
+def environment_secrets() -> set[str]:
+    return _worth_blanking(
+        text for name, text in os.environ.items() if looks_secret(name) and not text.isdigit()
+    )
+
+
+def _worth_blanking(found: Iterable[str]) -> set[str]:
     return {text for text in found if len(text) >= _SHORTEST and text.lower() not in _HARMLESS_VALUES}
 
 

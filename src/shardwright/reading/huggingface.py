@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.columns.convert import MixedValues, conform_table
-from shardwright.columns.observe import UnstorableValue, observe_array
+from shardwright.columns.convert import conform_table
+from shardwright.columns.observe import MixedValues, UnstorableValue, observe_array
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.errors import ShardwrightError
 from shardwright.reading.formats import optional_import

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from shardwright.columns import shape as kinds
 from shardwright.columns.block import Lines
+from shardwright.columns.buffers import is_valid
 from shardwright.columns.convert import Column, conform, from_values
 from shardwright.columns.observe import observe_array
 from shardwright.columns.shape import JSON, Shape
-from shardwright.sources.arrays import is_valid
 from shardwright.sources.blocks import SourceBlock, Values
 from shardwright.sources.csv_numbers import NUMBER, read_numbers, with_decimal_point
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.sources.arrays import to_arrow, validity
+from shardwright.columns.buffers import to_arrow, validity
 from shardwright.sources.csv_records import QUOTE, Dialect
 from shardwright.sources.encoding import is_utf8
 from shardwright.sources.lines import Lines, Offsets, find_all

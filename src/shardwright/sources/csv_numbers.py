@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from shardwright.sources.arrays import to_arrow, to_numpy
+from shardwright.columns.buffers import to_arrow, to_numpy
 
 NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 # So many significant digits tell any two floats apart. More may be more than a float keeps.

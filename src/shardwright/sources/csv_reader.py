@@ -8,10 +8,10 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from shardwright.columns.buffers import is_valid
 from shardwright.errors import BadFile, BadRow
 from shardwright.job.units import counted
 from shardwright.sources import limits
-from shardwright.sources.arrays import is_valid
 from shardwright.sources.blocks import distinct_names
 from shardwright.sources.content import Content
 from shardwright.sources.csv_cells import CellBlock

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.columns.convert import Column, MixedValues, from_values, make_table, to_values
-from shardwright.columns.observe import UnstorableValue, observe_values
+from shardwright.columns.convert import Column, from_values, make_table, to_values
+from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
 from shardwright.columns.shape import Shape, column_type
 from shardwright.errors import ShardwrightError
 from shardwright.reading.order.base import edges_of

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardwright.columns.convert import Column, MixedValues, conform
-from shardwright.columns.observe import UnstorableValue
+from shardwright.columns.convert import Column, conform
+from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import type_name
 from shardwright.errors import ShardwrightError

@@ -31,6 +31,9 @@ class CallContext(StepContext, Protocol):
     def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
         """A row has raised for the `calls`th time. Whether to call again; if not, it is set aside."""
 
+    def lose_lines(self) -> None:
+        """From here on, a row's line is only that of some row of the batch that it was made from."""
+
     def typed(self, block: Block) -> pa.Table:
         """A map's output in the types that all shards agree on."""
 

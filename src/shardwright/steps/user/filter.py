@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -36,4 +36,6 @@ class FunctionFilter(UserCall):
 def _holds(answer: Any) -> bool:
     if isinstance(answer, dict):
         raise WrongReturn("a filter returns true or false, and this returned a dict: use map")
+    if isinstance(answer, Awaitable | Iterator):  # These are true whatever they would give.
+        raise WrongReturn(f"a filter returns true or false, and this returned a {type(answer).__name__}")
     return bool(answer)

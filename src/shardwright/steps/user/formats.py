@@ -6,6 +6,7 @@ taken from the original table and never converted.
 
 from __future__ import annotations
 
+import marshal
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
@@ -15,8 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.columns.convert import Column, from_values, to_columns, to_values
-from shardwright.columns.observe import UnstorableValue
-from shardwright.columns.shape import JSON
+from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
+from shardwright.columns.shape import JSON, Shape
 from shardwright.steps.user.call import WrongReturn
 
 Values: TypeAlias = list[Any] | Column
@@ -42,64 +43,122 @@ def named_columns(batch: Any) -> dict[Any, Any]:
 
 
 def as_column(values: Any) -> Values:
-    if isinstance(values, list | pa.Array | pa.ChunkedArray):
+    if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, tuple | range | Iterator):
-        return list(values)
+    if isinstance(values, list | tuple | range | Iterator):
+        return _without_foreign_arrays(values if isinstance(values, list) else list(values))
     if _library(values) == "polars":
         return values.to_arrow()
     if _library(values) == "pandas":
         if values.dtype != object:
             return pa.array(values, from_pandas=True)
-        return list(values.where(values.notna(), None))
-    if hasattr(values, "__array__") and (array := np.asarray(values)).ndim:
-        return pa.array(array) if array.ndim == 1 and array.dtype.kind in "biufMm" else list(array)
+        return as_column(list(values.where(values.notna(), None)))
+    if hasattr(values, "__array__") and (array := _as_array(values)).ndim:
+        return pa.array(array) if array.ndim == 1 and array.dtype.kind in "biufMm" else as_column(list(array))
     raise WrongReturn(f"a batch's column must be a list, not a {type(values).__name__}")
 
 
-class PythonBatch:
+def _as_array(value: Any) -> NDArray[Any]:
+    return np.asanyarray(value.detach().cpu() if _library(value) == "torch" else value)
+
+
+def _without_foreign_arrays(values: list[Any]) -> list[Any]:
+    """Tensors become arrays, and what is masked or missing becomes None."""
+    classes = set(map(type, values))
+    foreign = {cls for cls in classes if hasattr(cls, "__array__") and not issubclass(cls, np.generic)}
+    missing = {cls for cls in classes if cls.__name__ in ("NaTType", "NAType")}
+    if not foreign and not missing:
+        return values
+
+    def plain(value: Any) -> Any:
+        if type(value) not in foreign:
+            return None if type(value) in missing else value
+        array = _as_array(value)
+        return array.tolist() if np.ma.isMaskedArray(array) else array if array.ndim else array[()]
+
+    return list(map(plain, values))
+
+
+def _identical(values: list[Any], others: list[Any]) -> bool:
+    """Unlike ==, tells 1 from 1.0 and True, and takes NaN for itself."""
+    try:
+        return marshal.dumps(values, 2) == marshal.dumps(others, 2)
+    except ValueError:
+        return repr(values) == repr(others)
+
+
+class GivenBatch:
+    """In Arrow's own format, where nothing is converted."""
+
     def __init__(self, table: pa.Table) -> None:
         self._table = table
+        self.argument: Any = table
+
+    def trace(self, returned: Mapping[str, Any]) -> NDArray[np.int64] | None:
+        """Which of the given rows these are, if that can be told and they are not simply all in order."""
+        return None
+
+    def column(self, name: str, returned: Any) -> Values:
+        """What to store for a column that the function returned or left."""
+        return as_column(returned)
+
+
+class PythonBatch(GivenBatch):
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__(table)
         self._given = to_columns(table)
-        self.argument: Any = {name: list(values) for name, values in self._given.items()}
+        self.argument = {name: list(values) for name, values in self._given.items()}
 
     def narrow(self, kept: NDArray[np.int64]) -> None:
         """Expect only these rows back."""
         self._table = self._table.take(kept)
         self._given = {name: [values[index] for index in kept] for name, values in self._given.items()}
 
+    def trace(self, returned: Mapping[str, Any]) -> NDArray[np.int64] | None:
+        """Each value is an object of its own row's, unless it is one that Python shares, such as 1 or "a"."""
+        for name, given in self._given.items():
+            if not isinstance(values := returned.get(name), list) or not values:
+                continue
+            if len(values) == len(given) and self._same(name, values):
+                return None
+            rows = {id(value): row for row, value in enumerate(given) if not _is_shared(value)}
+            if rows.keys() >= set(map(id, values)):
+                self.narrow(found := np.array([rows[id(value)] for value in values], np.int64))
+                return found
+        return None
+
     def column(self, name: str, returned: Any) -> Values:
-        """What to store for a column that the function returned or left."""
         values = as_column(returned)
         if name not in self._given or not isinstance(values, list):
             return values
         original = self._table[name]
         if original.type == JSON:
-            return _from_json(values, original)
-        if len(values) != len(original):
+            return _from_json(values)
+        if len(values) != len(original) or not self._same(name, values):
             return values
-        if pa.types.is_nested(original.type):
-            # It may have been changed in place, which only a fresh copy shows.
-            return original if self._same(name, values) and values == to_values(original) else values
-        return original if self._same(name, values) else values
+        # A list or an object may have been changed in place, which only a fresh copy shows.
+        changed = pa.types.is_nested(original.type) and not _identical(values, to_values(original))
+        return values if changed else original
 
     def _same(self, name: str, values: list[Any]) -> bool:
-        # By identity, since 1, 1.0 and True are all equal.
         return all(map(operator.is_, values, self._given[name]))
 
 
-def _from_json(values: list[Any], original: Column) -> Values:
-    """A JSON column stays JSON unless the function has made plain values of it."""
-    classes = set(map(type, values)) - {type(None)}
-    if classes <= {str}:
+def _is_shared(value: object) -> bool:
+    if isinstance(value, str | bytes):
+        return len(value) < 2
+    return value is None or (isinstance(value, int) and abs(value) < 2048)
+
+
+def _from_json(values: list[Any]) -> Values:
+    """A JSON column stays JSON as long as it holds lists or objects. Plain values are typed afresh."""
+    if set(map(type, values)).isdisjoint({dict, list}):
         return values
     try:
-        encoded = from_values(values, JSON)
-    except UnstorableValue:
+        observe_values(Shape(), values, int)  # Refuses keys that JSON would turn into strings.
+        return from_values(values, JSON)
+    except (UnstorableValue, MixedValues):
         return values
-    if not classes.isdisjoint({dict, list}) or encoded.to_pylist() == original.to_pylist():
-        return encoded
-    return values
 
 
 class NumpyBatch(PythonBatch):
@@ -119,21 +178,13 @@ def _is_numeric(column: Column) -> bool:
     return not column.null_count and any(test(column.type) for test in tests)
 
 
-class ArrowBatch:
-    def __init__(self, table: pa.Table) -> None:
-        self.argument: Any = table
-
-    def column(self, name: str, returned: Any) -> Values:
-        return as_column(returned)
-
-
-class PolarsBatch:
+class PolarsBatch(GivenBatch):
     def __init__(self, table: pa.Table) -> None:
         import polars as pl
 
-        self._table = table
+        super().__init__(table)
         self._given = pl.DataFrame(table)
-        self.argument: Any = self._given.clone()
+        self.argument = self._given.clone()
 
     def column(self, name: str, returned: Any) -> Values:
         if name in self._given.columns and _library(returned) == "polars":
@@ -143,12 +194,12 @@ class PolarsBatch:
         return as_column(returned)
 
 
-class PandasBatch:
+class PandasBatch(GivenBatch):
     """Lists, objects, JSON and integers with nulls are columns of Python values."""
 
     def __init__(self, table: pa.Table) -> None:
-        self._table = table
-        self.argument: Any = self._convert(table)
+        super().__init__(table)
+        self.argument = self._convert(table)
 
     @staticmethod
     def _convert(table: pa.Table) -> Any:
@@ -172,17 +223,21 @@ class PandasBatch:
         # The index tells which rows a function kept, so that these too are taken unconverted.
         if rows.dtype.kind == "i" and len(rows) and 0 <= rows.min() <= rows.max() < original.num_rows:
             kept = original.take(rows)
-            if self._convert(kept)[name].equals(returned.reset_index(drop=True)):
+            given = self._convert(kept)[name]
+            if given.dtype == returned.dtype and (
+                _identical(list(given), list(returned))
+                if given.dtype == object
+                else given.equals(returned.reset_index(drop=True))
+            ):
                 return kept[name]
         values = as_column(returned)
-        is_json = original[name].type == JSON and isinstance(values, list)
-        return _from_json(values, original[name]) if is_json else values
+        return _from_json(values) if original[name].type == JSON and isinstance(values, list) else values
 
 
-FORMATS: dict[str, type[PythonBatch | ArrowBatch | PolarsBatch | PandasBatch]] = {
+FORMATS: dict[str, type[GivenBatch]] = {
     "python": PythonBatch,
     "numpy": NumpyBatch,
-    "arrow": ArrowBatch,
+    "arrow": GivenBatch,
     "polars": PolarsBatch,
     "pandas": PandasBatch,
 }

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.block import ColumnBlock, Lines
+from shardwright.errors import DataError
 from shardwright.job.steps import MapSettings
 from shardwright.steps.base import Batch, StepContext, require_columns
 from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
@@ -32,7 +33,7 @@ class Map(UserCall):
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         context = cast(CallContext, context)
-        columns, lines = self._map_batch(batch) if self._batched else self._map_rows(batch, context)
+        columns, lines = self._map_batch(batch, context) if self._batched else self._map_rows(batch, context)
         if not len(lines):
             return []
         for name in columns:
@@ -47,23 +48,31 @@ class Map(UserCall):
             argument.update(returned)
         return argument
 
-    def _map_batch(self, batch: Batch) -> tuple[dict[str, Values], Lines]:
+    def _map_batch(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
         given = FORMATS[self._format](batch.table)
         returned = self._function(given.argument)
         added = None if returned is None or returned is given.argument else named_columns(returned)
         updated = self._updated(named_columns(given.argument), added)
+        traced = given.trace(updated)
         columns = {name: given.column(name, values) for name, values in updated.items()}
         lengths = {name: len(values) for name, values in columns.items()}
         if not lengths:
             raise WrongReturn("it leaves no column")
         if len(set(lengths.values())) > 1:
-            raise WrongReturn(
-                f"the columns have different lengths: {lengths}. A function that changes the number of "
-                "rows must return every column, or the step must list the others in remove_columns."
+            # A fault of the job and not of a row, so it is never skipped.
+            raise DataError(
+                f"{self.label} gave columns of different lengths: {lengths}",
+                line=int(batch.lines.min()),
+                last_line=int(batch.lines.max()),
+                advice="A function that changes the number of rows must return every column, "
+                "or the step must list the others in remove_columns.",
             )
+        if traced is not None:
+            return columns, batch.lines[traced]
         rows = max(lengths.values())
-        # With other rows than it was given, all that is known is the batch that they came from.
-        return columns, batch.lines if rows == len(batch) else np.full(rows, batch.lines[0])
+        if rows and not (rows == len(batch) and _any_unchanged(columns, batch.table)):
+            context.lose_lines()
+        return columns, batch.lines if rows == len(batch) else np.full(rows, batch.lines.min())
 
     def _map_rows(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
         given = PythonBatch(batch.table)
@@ -85,3 +94,9 @@ class Map(UserCall):
         if not (returned is None or isinstance(returned, dict | Mapping)):
             raise WrongReturn(f"it returned a {type(returned).__name__}, where a dict or None is needed")
         return self._updated(row, None if returned is row else returned)
+
+
+def _any_unchanged(columns: Mapping[str, Values], table: pa.Table) -> bool:
+    """Which shows that the rows are still in their order."""
+    kept = (name for name in table.schema.names if isinstance(columns.get(name), pa.ChunkedArray))
+    return any(table[name].equals(columns[name]) for name in kept)

@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property, reduce
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ import xxhash
 from shardwright.steps.user.local_modules import ModuleText, code_digest, collect, is_local
 
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
+_CODE_PARTS = ("code", "consts", "names", "varnames", "argcount", "kwonlyargcount", "exceptiontable")
 
 
 class ObjectDigest:
@@ -41,16 +43,21 @@ class ObjectDigest:
         if isinstance(value, set | frozenset):
             return sorted(map(self._of, value))
         if isinstance(value, CodeType):
-            return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_argcount]
+            return [getattr(value, f"co_{part}") for part in _CODE_PARTS]
         if isinstance(value, staticmethod | classmethod):
             return [value.__func__]
         if isinstance(value, property):
             return [value.fget, value.fset]
+        if isinstance(value, cached_property):
+            return [value.func]
+        if isinstance(value, FunctionType) and hasattr(value, "dispatch") and hasattr(value, "registry"):
+            return [value.registry]
         if isinstance(value, MappingProxyType):
             return [dict(value)]
         if isinstance(value, ModuleType):
             return [value.__name__, self._module_code(value.__name__)]
-        if isinstance(value, FunctionType | type) and self._is_users(value):
+        is_builtin = isinstance(value, type) and value.__module__ == "builtins"
+        if isinstance(value, FunctionType | type) and not is_builtin and self._is_users(value):
             if id(value) in self._met:
                 return [self._met[id(value)][0]]
             self._met[id(value)] = (len(self._met), value)
@@ -61,10 +68,12 @@ class ObjectDigest:
 
     def _is_users(self, value: FunctionType | type) -> bool:
         name = value.__module__ or "__main__"
-        if is_local(name, getattr(sys.modules.get(name), "__file__", None)) and name != "__main__":
+        module: Any = sys.modules.get(name)
+        if is_local(name, getattr(module, "__file__", None)) and name != "__main__":
             self.local_modules.add(name)
             return True
-        return name == "__main__" or name not in sys.modules or "<" in value.__qualname__
+        by_name = reduce(lambda at, part: getattr(at, part, None), value.__qualname__.split("."), module)
+        return name == "__main__" or by_name is not value
 
     def _module_code(self, name: str) -> list[str]:
         found: dict[str, ModuleText] = {}
@@ -85,7 +94,7 @@ def _function_body(function: FunctionType) -> object:
             cells.append(cell.cell_contents)
     names = sorted(set(_names(function.__code__)) & function.__globals__.keys())
     used = {name: function.__globals__[name] for name in names}
-    return function.__code__, function.__defaults__, function.__kwdefaults__, cells, used
+    return function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells, used
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -1,12 +1,26 @@
-"""Between numpy and Arrow by their buffers. Arrow's own conversions import pandas, which is slow."""
+"""Conversions without the side effects of Arrow's own, whose numpy ones import pandas, which is slow."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+_IGNORE_ZONES = "PYARROW_IGNORE_TIMEZONE"
+
+
+def from_python(values: Sequence[Any], arrow: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
+    """Importing pandera sets a variable with which `pa.array` drops the offset of every time."""
+    before = os.environ.pop(_IGNORE_ZONES, None)
+    try:
+        return pa.array(values, arrow)
+    finally:
+        if before is not None:
+            os.environ[_IGNORE_ZONES] = before
 
 
 def validity(nulls: NDArray[np.bool_] | None) -> pa.Buffer | None:
