@@ -9,6 +9,7 @@ import random
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -89,10 +90,8 @@ def converted(megabytes: float, suffix: str, files: int = 16) -> Path:
             elif suffix == "csv":
                 pyarrow.csv.write_csv(pyarrow.json.read_json(source), target)
             else:
-                opener = (
-                    igzip.open(target, "wb", 1) if suffix.endswith("gz") else zstandard.open(target, "wb")
-                )
-                with source.open("rb") as plain, opener as packed:
+                opener = partial(igzip.open, compresslevel=1) if suffix.endswith("gz") else zstandard.open
+                with source.open("rb") as plain, opener(target, "wb") as packed:
                     shutil.copyfileobj(plain, packed, 1 << 22)
 
     return _once(f"{suffix}-{megabytes:g}-{files}", write)

@@ -41,6 +41,8 @@ _DEFAULT_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "PYTHONUNBUFFERED": "1",
+    # Left unset, pandera would turn it on, and the user's own `pa.array` would shift their times.
+    "PYARROW_IGNORE_TIMEZONE": "",
 }
 
 
