@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from prefect import get_client
@@ -18,12 +18,9 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import get_current_settings, temporary_settings
 
-from shardwright.build.clock import Stopwatch
-from shardwright.build.watching import in_thread
+from shardwright.background import within
 from shardwright.errors import ShardwrightError
 from shardwright.job.secrets import public_url
-
-T = TypeVar("T")
 
 ANSWER_SECONDS = 20
 _ours = contextvars.ContextVar("shardwright_run", default=False)
@@ -69,16 +66,6 @@ def connected(api_url: str | None) -> Iterator[None]:
         flush(2)  # The events worker would go on sending to the server that it first met.
     with temporary_settings(updates):
         yield
-
-
-def within(seconds: float, work: Callable[[], T], tick: Callable[[], None] = lambda: None) -> T:
-    """The result of a call to the server. If it is late, raises TimeoutError and leaves it to itself."""
-    future, waited = in_thread(work, "prefect"), Stopwatch()
-    while not wait([future], 0.05).done and waited.read() < seconds:
-        tick()
-    if not future.done():
-        raise TimeoutError(f"no answer in {seconds:g} s")
-    return future.result()
 
 
 def require_server(tick: Callable[[], None]) -> None:

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING
 from prefect import State, flow
 from prefect.states import Cancelled, Completed, Failed
 
-from shardwright.build.clock import Stopwatch
+from shardwright.background import Stopwatch, in_thread
 from shardwright.build.concat import concat
 from shardwright.build.monitor import Stopped
 from shardwright.build.plan import Plan
 from shardwright.build.result import RunResult
 from shardwright.build.session import build_shards, claim_output, publish_build
-from shardwright.build.watching import in_thread
 from shardwright.display.summary import headline
 from shardwright.errors import ShardwrightError
 from shardwright.flows import connection

@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from shardwright.build.clock import Stopwatch
+from shardwright.background import Stopwatch
 from shardwright.errors import ShardwrightError
 from shardwright.tasks.lifeline import TiedProcess
 from shardwright.tasks.local_workers import LOOPBACK

@@ -25,7 +25,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed, Pending
 from prefect.utilities.callables import parameter_schema
 
-from shardwright.build.clock import Stopwatch
+from shardwright.background import Stopwatch, within
 from shardwright.errors import JobError
 from shardwright.flows import connection, deployed
 from shardwright.flows.server import LocalServer
@@ -207,4 +207,4 @@ def _wind_down(served: Sequence[ServedJob]) -> None:
     for job in served:
         job.kill()
     with suppress(Exception):
-        connection.within(1.5, lambda: list(map(ServedJob.retire, served)))
+        within(1.5, lambda: list(map(ServedJob.retire, served)))

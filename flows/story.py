@@ -18,9 +18,9 @@ from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Crashed, Failed
 
+from shardwright.background import in_thread
 from shardwright.build.plan import Plan
 from shardwright.build.result import RunResult
-from shardwright.build.watching import in_thread
 from shardwright.display.markdown import markdown_summary
 from shardwright.display.progress import describe_progress
 from shardwright.display.summary import run_summary

@@ -21,7 +21,7 @@ import msgspec
 from distributed import Client, KilledWorker, Scheduler
 
 from shardwright import __version__
-from shardwright.build.clock import Stopwatch
+from shardwright.background import Stopwatch
 from shardwright.build.pulse import Position
 from shardwright.errors import ShardwrightError
 from shardwright.job.units import format_duration

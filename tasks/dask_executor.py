@@ -22,9 +22,9 @@ from prefect import task as prefect_task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Cancelled, Failed
 
+from shardwright.background import in_thread
 from shardwright.build.monitor import Monitor, Stopped
 from shardwright.build.task import Outcome, Task
-from shardwright.build.watching import in_thread
 from shardwright.errors import ShardwrightError, printable
 from shardwright.job.model import Job
 from shardwright.job.units import counted, format_duration

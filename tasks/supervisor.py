@@ -19,8 +19,8 @@ from typing import IO
 
 import psutil
 
+from shardwright.background import Stopwatch
 from shardwright.build import pulse
-from shardwright.build.clock import Stopwatch
 from shardwright.build.pulse import PULSE_BYTES, Position, Pulse
 from shardwright.job.units import format_duration, format_size
 from shardwright.tasks.child import STACK_SIGNAL

@@ -6,7 +6,6 @@ only waits, so it stays free to notice silence and signals.
 
 from __future__ import annotations
 
-import contextvars
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from shardwright.build.clock import Stopwatch
+from shardwright.background import Stopwatch, in_thread
 from shardwright.build.monitor import Monitor, Stopped
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.units import format_duration
@@ -34,21 +33,6 @@ class Stalled(ShardwrightError):
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM or SIGHUP, which end a run as Ctrl-C does."""
-
-
-def in_thread(work: Callable[[], T], name: str) -> Future[T]:
-    """A daemon thread, unlike a pool's, so that one which is blocked cannot hold up the exit."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[run], name=f"shardwright-{name}", daemon=True).start()
-    return future
 
 
 def watched(work: Callable[[], T], monitor: Monitor, stall_timeout: float) -> T:

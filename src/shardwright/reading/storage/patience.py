@@ -7,9 +7,10 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import TypeVar
 
+from shardwright.background import in_thread
 from shardwright.errors import ShardwrightError
 from shardwright.job.secrets import public_url
 from shardwright.reading.arguments import ArgumentError
@@ -30,26 +31,12 @@ def attempt_seconds() -> float:
     return seconds
 
 
-def in_background(call: Callable[[], T]) -> Future[T]:
-    """On a daemon thread: a pool's threads would hold up the exit for as long as a call hangs."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="shardwright-read", daemon=True).start()
-    return future
-
-
 def patiently(call: Callable[[], T], name: str) -> T:
     """The result of `call`, which reads `name`. A missing file is not tried again."""
     seconds = attempt_seconds()
     for pause in (0, *_PAUSES):
         time.sleep(pause)
-        future = in_background(call)
+        future = in_thread(call, "read")
         if not wait([future], seconds).done:
             cause = f"no answer in {seconds:g} seconds (SHARDWRIGHT_READ_TIMEOUT sets that limit)"
             continue

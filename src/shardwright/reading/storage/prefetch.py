@@ -11,9 +11,9 @@ from functools import partial
 
 import pyarrow as pa
 
+from shardwright.background import in_thread
 from shardwright.reading.order.base import Ints
 from shardwright.reading.storage.blocks import ReadAhead
-from shardwright.reading.storage.patience import in_background
 
 _PARALLEL = 12
 _LEAST_ROOM = 32 << 20
@@ -66,7 +66,7 @@ class Prefetcher(ReadAhead):
             index, _ = self._expected.popitem(last=False)
             self._room -= int(self._sizes[index])
             self._running += 1
-            future = self._started[index] = in_background(partial(self._load, index))
+            future = self._started[index] = in_thread(partial(self._load, index), "read")
             future.add_done_callback(self._finished)
 
     def _finished(self, future: Future[pa.RecordBatch]) -> None:

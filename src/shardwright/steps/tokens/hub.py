@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import logging
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
+from shardwright.background import within
 from shardwright.errors import JobError, ShardwrightError
 
 LISTING_SECONDS = 20
 DOWNLOAD_SECONDS = 180
-
-T = TypeVar("T")
 
 
 def snapshot(name: str, files: Sequence[str], subfolder: str) -> Path:
@@ -66,7 +62,7 @@ def _absence(folder: Path, file: str) -> Path:
 def _download(repository: str, revision: str, files: Sequence[str], subfolder: str) -> Path | None:
     from huggingface_hub import HfApi, hf_hub_download
 
-    info = _within(LISTING_SECONDS, partial(HfApi().model_info, repository, revision=revision))
+    info = within(LISTING_SECONDS, partial(HfApi().model_info, repository, revision=revision))
     listed = [sibling.rfilename for sibling in info.siblings or ()]
     # The subfolder goes first: once `files` are there, the cache counts as complete.
     wanted = [file for file in listed if file.startswith(f"{subfolder}/")]
@@ -74,28 +70,10 @@ def _download(repository: str, revision: str, files: Sequence[str], subfolder: s
     if files[0] not in listed:
         return None
     for file in wanted:
-        path = _within(DOWNLOAD_SECONDS, partial(hf_hub_download, repository, file, revision=revision))
+        path = within(DOWNLOAD_SECONDS, partial(hf_hub_download, repository, file, revision=revision))
     folder = Path(str(path)).parent
     for file in set(files) - set(listed):
         with suppress(OSError):  # A cache that is read-only only costs the next run a question.
             _absence(folder, file).parent.mkdir(parents=True, exist_ok=True)
             _absence(folder, file).touch()
     return folder
-
-
-def _within(seconds: float, call: Callable[[], T]) -> T:
-    """The client's own limits yield to the environment, and start again with each byte and retry."""
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(call())
-        except Exception as error:
-            result.set_exception(error)
-
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not result.done():
-        raise TimeoutError(f"no answer in {seconds} s")
-    return result.result()
