@@ -75,12 +75,12 @@ def load() -> None:
 
 @suite
 def transform() -> None:
-    source = corpus.jsonl(5000)
-    side_by_side(
-        "Filter and map",
-        5000,
-        [ours(source, *MAP), peer("datasets_map", source), peer("datatrove_map", source)],
-    )
+    large, small = corpus.jsonl(5000), corpus.jsonl(1000)
+    timings = [measure(tool, digests.of_rows) for tool in (ours(large, *MAP), peer("datasets_map", large))]
+    datatrove = measure(peer("datatrove_map", small), digests.of_rows)
+    agree(*timings)
+    agree(datatrove, measure(ours(small, *MAP), digests.of_rows, repeats=1))
+    table("Filter and map", [*timings, datatrove], [5000, 5000, 1000])
 
 
 @suite

@@ -58,7 +58,7 @@ def as_column(values: Any) -> Values:
     raise WrongReturn(f"a batch's column must be a list, not a {type(values).__name__}")
 
 
-def _as_array(value: Any) -> NDArray[Any]:
+def _as_array(value: Any) -> Any:
     return np.asanyarray(value.detach().cpu() if _library(value) == "torch" else value)
 
 
