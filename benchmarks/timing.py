@@ -33,6 +33,7 @@ class Tool:
     name: str
     command: Sequence[object]
     environment: dict[str, str] = field(default_factory=dict)
+    source: object = None
 
 
 @dataclass
@@ -68,13 +69,17 @@ def ours(
     }
     with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=BENCH / "jobs", delete=False) as file:
         json.dump(job, file, default=str)
-    return Tool(name, [sys.executable, "-P", "-m", "shardwright", "run", file.name, "--json"], environment)
+    return Tool(
+        name, [sys.executable, "-P", "-m", "shardwright", "run", file.name, "--json"], environment, source
+    )
 
 
 def peer(job: str, source: object) -> Tool:
     name = job.partition("_")[0]
     python = BENCH / ("ours" if name in ("bare", "shardwright") else "peers") / "bin/python"
-    return Tool("bare loop" if name == "bare" else name, [python, HERE / "peers.py", job, source, OUTPUT])
+    return Tool(
+        "bare loop" if name == "bare" else name, [python, HERE / "peers.py", job, source, OUTPUT], {}, source
+    )
 
 
 def clear_output() -> None:
@@ -90,10 +95,20 @@ def measure(
     timing = Timing(tool.name)
     for _ in range(repeats):
         before()
+        _warm(tool.source)
         _run(tool, timing)
     timing.digest = digest(_output_files(timing)) if digest else timing.printed.get("digest")
     print(f"  {tool.name}: {timing}", file=sys.stderr, flush=True)
     return timing
+
+
+def _warm(source: object) -> None:
+    """Every tool finds its input in the page cache."""
+    buffer = bytearray(1 << 20)
+    for file in filter(Path.is_file, source.rglob("*")) if isinstance(source, Path) else ():
+        with open(file, "rb", buffering=0) as handle:
+            while handle.readinto(buffer):
+                pass
 
 
 def _run(tool: Tool, timing: Timing) -> None:

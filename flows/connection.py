@@ -16,7 +16,7 @@ from prefect import get_client
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
-from prefect.settings import get_current_settings, temporary_settings
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from shardwright.background import within
 from shardwright.errors import ShardwrightError
@@ -58,13 +58,13 @@ def quiet_prefect() -> None:
 def connected(api_url: str | None) -> Iterator[None]:
     """Use the given server, or else the user's."""
     quiet_prefect()
-    updates: dict[Any, Any] = {"PREFECT_API_REQUEST_TIMEOUT": ANSWER_SECONDS, "PREFECT_CLIENT_MAX_RETRIES": 2}
     # Prefect read the environment when it was imported, which may be long ago.
-    if url := api_url or (None if is_nested() else os.environ.get("PREFECT_API_URL")):
-        updates["PREFECT_API_URL"] = url
-    if url and url != get_current_settings().api.url:
-        flush(2)  # The events worker would go on sending to the server that it first met.
-    with temporary_settings(updates):
+    url = api_url or (None if is_nested() else os.environ.get("PREFECT_API_URL"))
+    if not url or url == get_current_settings().api.url:
+        yield
+        return
+    flush(2)  # The events worker would go on sending to the server that it first met.
+    with temporary_settings({PREFECT_API_URL: url}):
         yield
 
 

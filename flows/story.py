@@ -12,8 +12,10 @@ from typing import TypeVar, cast
 from uuid import UUID
 
 from prefect import State, get_client, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact, create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.context import SyncClientContext
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Crashed, Failed
@@ -33,6 +35,11 @@ from shardwright.tasks.events import announce
 T = TypeVar("T")
 
 _FOLLOW_SECONDS = 1.5
+
+
+def _client() -> SyncPrefectClient:
+    """The flow run's own, since making one takes longer than most calls."""
+    return cast(SyncClientContext, SyncClientContext.get()).client
 
 
 class Story:
@@ -128,8 +135,7 @@ class Story:
             executor.wait_for_task_runs()
 
     def _follow_once(self) -> None:
-        with get_client(sync_client=True) as client:
-            state = client.read_flow_run(self.flow_run_id).state
+        state = _client().read_flow_run(self.flow_run_id).state
         if state and (state.is_cancelling() or state.is_cancelled()):
             self._monitor.stop_reason = "the run was cancelled in Prefect"
         elif (phase := self._monitor.phase).tasks:
@@ -139,9 +145,15 @@ class Story:
 
     def _show_progress(self, percent: float, text: str) -> None:
         if self._progress is None:
-            self._progress = cast(UUID, create_progress_artifact(percent, description=text))
+            self._progress = self._artifact("progress", percent, text)
         else:
-            update_progress_artifact(self._progress, percent, description=text)
+            _client().update_artifact(self._progress, ArtifactUpdate(data=percent, description=text))
+
+    def _artifact(self, kind: str, data: object, description: str, key: str | None = None) -> UUID:
+        artifact = ArtifactCreate(
+            type=kind, data=data, description=description, key=key, flow_run_id=self.flow_run_id
+        )
+        return _client().create_artifact(artifact).id
 
     def tell_failure(self, message: str) -> None:
         self._log(logging.ERROR, message)
@@ -156,6 +168,6 @@ class Story:
             if self._progress:
                 self._show_progress(100, "done")
             text = markdown_summary(result, self._run.job, self._executor.slowest, self._executor.retries)
-            create_markdown_artifact(text, key, f"Version {result.version}")
+            self._artifact("markdown", text, f"Version {result.version}", key)
         except Exception as error:
             self._monitor.warn(f"the summary could not be given to Prefect: {error}")

@@ -36,6 +36,8 @@ _MIN_WORKER_SILENCE = 4
 _MIN_SCHEDULER_SILENCE = 15
 _MIN_WAIT_FOR_OWN_WORKERS = 90
 
+_decode = msgspec.msgpack.Decoder(Message).decode
+
 
 class ClusterError(ShardwrightError):
     """The cluster as a whole is of no use, so no retry can help."""
@@ -120,7 +122,7 @@ class Cluster:
     def _deliver(self, event: tuple[float, tuple[str, bytes]]) -> None:
         order, message = event[1]
         if inbox := self._inboxes.get(order):
-            inbox.put(msgspec.msgpack.decode(message, type=Message))
+            inbox.put(_decode(message))
 
     def expect(self, tasks: int) -> None:
         if self._own:

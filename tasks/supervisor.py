@@ -29,7 +29,9 @@ from shardwright.tasks.lifeline import TiedProcess
 from shardwright.tasks.messages import FRAME_LENGTH, Beat, Ended, Limits, Message, Returned, Stuck
 
 _POLL_SECONDS = 0.05
-BEAT_SECONDS = 0.4
+_BEAT_SECONDS = 0.4
+# Finding the processes that the user's code has started means reading the whole process table.
+_CENSUS_SECONDS = 1.5
 # Loading a large shared library shows no progress, and is slow on a cold or busy machine.
 _MIN_STALL_WHILE_STARTING = 10
 _DEFAULT_ENVIRONMENT = {
@@ -69,6 +71,7 @@ class Child:
             )
         self._usage = psutil.Process(self._process.pid)
         self._descendants: list[psutil.Process] = []
+        self._since_census = Stopwatch()
 
     @property
     def is_alive(self) -> bool:
@@ -128,10 +131,12 @@ class Child:
                 if not warned and silence.read() > _allowance(limits, at) / limits.stall * limits.warn_after:
                     warned = True
                     tell(Stuck(at, silence.read(), self._ask_stack()))
-                if since_beat.read() > BEAT_SECONDS:
-                    since_beat = Stopwatch()
+                if self._since_census.read() > _CENSUS_SECONDS:
+                    self._since_census = Stopwatch()
                     with suppress(psutil.Error):
                         self._descendants = self._usage.children(recursive=True)
+                if since_beat.read() > _BEAT_SECONDS:
+                    since_beat = Stopwatch()
                     tell(Beat(at, output.take()))
 
     def _past_limit(self, limits: Limits, at: Position, seconds: float, silent: float) -> Ended | None:
