@@ -1,14 +1,23 @@
 """Read a Prefect server as its UI does."""
 
 import json
+import time
+import urllib.error
 import urllib.request
 
 
 def call(api, path, body=None):
     data = None if body is None else json.dumps(body).encode()
     request = urllib.request.Request(f"{api}/{path}", data, {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request, timeout=30) as response:
-        return json.load(response)
+    for _ in range(20):
+        try:
+            with urllib.request.urlopen(request, timeout=30) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            if error.code != 503:  # SQLite is busy. Prefect's own client tries again too.
+                raise
+            time.sleep(0.2)
+    raise AssertionError(f"{path} stays unavailable")
 
 
 def flow_runs(api, name):

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from shardwright.errors import JobError, excerpt
 from shardwright.job.document import Document, KeyPath
-from shardwright.job.secrets import find_secrets, looks_secret, redact
+from shardwright.job.secrets import environment_secrets, find_secrets, looks_secret, redact
 from shardwright.job.settings import Settings
 
 Model = TypeVar("Model", bound=Settings)
@@ -50,7 +50,7 @@ def validate(model: type[Model], document: Document) -> Model:
             messages = list(dict.fromkeys(_messages(model, document, faults)))
             if len(messages) > _MOST_SHOWN:
                 messages[_MOST_SHOWN:] = [f"... and {len(messages) - _MOST_SHOWN} more"]
-            raise JobError(redact("\n".join(messages), find_secrets(document.data)))
+            raise JobError(redact("\n".join(messages), find_secrets(document.data) | environment_secrets()))
         for path in texts:
             _value_at(document.data, path[:-1])[path[-1]] = document.spellings.pop(path)
 
@@ -137,7 +137,7 @@ def _describe(value: object, path: KeyPath, document: Document) -> str:
         return "a single value"
     if isinstance(value, str):
         # Before it is cut short, or the start of a secret would no longer be known for one.
-        return f"'{excerpt(redact(value, find_secrets(document.data)), 60)}'"
+        return f"'{excerpt(redact(value, find_secrets(document.data) | environment_secrets()), 60)}'"
     return str(value).lower()
 
 
