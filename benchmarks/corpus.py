@@ -19,8 +19,9 @@ import pyarrow.json
 import pyarrow.parquet
 import zstandard
 from isal import igzip
+from timing import DATA
 
-FOLDER = Path(__file__).resolve().parents[1] / ".bench" / "corpus"
+FOLDER = DATA / "corpus"
 OTHER_SCRIPTS = ["smörgåsbord på fjället", "добрый вечер", "今天天气很好", "καλημέρα κόσμε", "“so” — fine 🌱"]
 # One document in this many repeats the one before with another ending: a near copy.
 COPY_EVERY = 50

@@ -11,7 +11,7 @@ from pathlib import Path
 import corpus
 import digests
 import numpy as np
-from timing import BENCH, HERE, OUTPUT, Timing, Tool, ToolFailed, clear_output, measure, ours, peer
+from timing import BENCH, DATA, HERE, OUTPUT, Timing, Tool, ToolFailed, clear_output, measure, ours, peer
 
 import shardwright as sw
 from shardwright.flows.server import LocalServer
@@ -121,7 +121,7 @@ def dedup() -> None:
 
 @suite
 def read() -> None:
-    folder = BENCH / "reading"
+    folder = DATA / "reading"
     if not (folder / "litdata/index.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         measure(ours(corpus.jsonl(500), *TOKENS), repeats=1)
@@ -141,7 +141,7 @@ def read() -> None:
 
 @suite
 def rerun() -> None:
-    files, source = sorted(corpus.jsonl(101, 101).iterdir()), BENCH / "growing"
+    files, source = sorted(corpus.jsonl(101, 101).iterdir()), DATA / "growing"
     timings = []
     for tool in (ours(source, *TOKENS), peer("datasets_tokens", source)):
         shutil.rmtree(source, ignore_errors=True)
@@ -149,7 +149,7 @@ def rerun() -> None:
         for file in files[:100]:
             os.link(file, source / file.name)
         measure(tool, repeats=1)
-        shutil.copytree(OUTPUT, saved := BENCH / "before-the-new-file", dirs_exist_ok=True)
+        shutil.copytree(OUTPUT, saved := DATA / "before-the-new-file", dirs_exist_ok=True)
         os.link(files[100], source / files[100].name)
 
         def restore(saved: Path = saved) -> None:

@@ -22,7 +22,9 @@ from shardwright.cache.versions import read_manifest
 
 HERE = Path(__file__).resolve().parent
 BENCH = HERE.parent / ".bench"
-OUTPUT = BENCH / "output"
+# A RAM disk here keeps a slow disk out of the figures.
+DATA = Path(os.environ.get("BENCH_DATA") or BENCH)
+OUTPUT = DATA / "output"
 REPEATS = int(os.environ.get("BENCH_REPEATS", "3"))
 
 Digest = Callable[[Iterable[Path]], list[int]]
