@@ -1,7 +1,7 @@
 """Each task of the build as a Prefect task that waits on a Dask task.
 
-The Prefect tasks live in the flow's process, so workers never import Prefect: measured, that is a
-tenth of the cost of Prefect's own Dask task runner.
+The Prefect tasks live in the flow's process, so workers never import Prefect, which is what makes
+Prefect's own Dask task runner slow.
 """
 
 from __future__ import annotations
