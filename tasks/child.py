@@ -84,6 +84,7 @@ def main(channel_fd: int, pulse_fd: int, stack_fd: int) -> None:
         reply = bytes([isinstance(outcome, BaseException)]) + pickle.dumps(outcome)
         del outcome  # An error's traceback holds the shard's batches.
         channel.sendall(FRAME_LENGTH.pack(len(reply)) + reply)
+        gc.collect(1)  # The shard's last blocks hang in reference cycles, and would pile up.
 
 
 if __name__ == "__main__":

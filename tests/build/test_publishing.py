@@ -79,16 +79,19 @@ def test_any_flipped_byte_in_a_manifest_is_found_and_gc_still_works(project):
     assert collect_garbage(store, 2, tick).versions_kept == [2]
 
 
-def test_racing_publishers_each_get_a_version_of_their_own(project, output):
+def test_racing_publishers_each_get_a_version_of_their_own(project):
     project.data()
-    where, store = output
-    manifest = build(project.job(output=where))._manifest
+    manifest, store = build(project.job())._manifest, open_store("cache")
     with ThreadPoolExecutor(4) as pool:
-        versions = [
-            done.version for done in pool.map(lambda _: publish(store, manifest, always=True), range(8))
-        ]
-    assert sorted(versions) == list(range(2, 10))
+        published = list(pool.map(lambda _: publish(store, manifest, always=True), range(8)))
+    assert sorted(done.version for done in published) == list(range(2, 10))
     assert json.loads(store.read("manifest.json"))["version"] == 9
+
+
+def test_commit_never_overwrites_a_version(output):
+    _, store = output
+    assert [store.create("manifests/00000001.json", data) for data in (b"first", b"second")] == [True, False]
+    assert store.read("manifests/00000001.json") == b"first"
 
 
 def test_gc_frees_what_no_kept_version_needs_and_nothing_else(project, output):

@@ -88,7 +88,7 @@ def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manife
         if newest and not always and newest == _stamped(manifest, newest.version, newest.created):
             break
         version = max([newest.version if newest else 0, *taken]) + 1
-        newest = _stamped(manifest, version, datetime.now(UTC).isoformat(timespec="milliseconds"))
+        newest = _stamped(manifest, version, datetime.now(UTC).isoformat(timespec="microseconds"))
         # Create-if-absent is the commit: of two racing runs, exactly one gets this number.
         if store.create(layout.manifest_path(version), encode_manifest(newest)):
             break
