@@ -62,10 +62,8 @@ class Builder:
                 self.shards.append(previous := Shard(piece, previous))
             self._monitor.tick()
         if job.source.origin:
-            self.dispatcher.count_lines([shard.previous for shard in self.shards if shard.previous])
-            for shard in self.shards:
-                if (before := shard.previous) and before.piece and shard.piece:
-                    lines = before.piece.lines_before + (before.lines or 0)
+            for shard, lines in self.dispatcher.line_offsets(self.shards).items():
+                if shard.piece:
                     shard.piece = dataclasses.replace(shard.piece, lines_before=lines)
 
     def _source_units(self, stage: Stage) -> list[Unit]:

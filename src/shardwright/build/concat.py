@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from shardwright.build.builder import Builder
 from shardwright.build.records import Record
-from shardwright.build.units import Shard
 from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Report, StepReport
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
@@ -49,7 +48,7 @@ def _schema(records: Sequence[Record]) -> pa.Schema:
 
 
 def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
-    plan, offsets = builder.plan, _line_offsets(builder)
+    plan, offsets = builder.plan, builder.dispatcher.line_offsets(builder.shards)
     report = Report(
         files=len(plan.listing.files),
         bytes_read=sum(file.size for file in plan.listing.files),
@@ -85,15 +84,6 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
             total.details["examples"] = builder.examples[index]
     _check_balance(report)
     return report
-
-
-def _line_offsets(builder: Builder) -> dict[Shard, int]:
-    builder.dispatcher.count_lines([shard.previous for shard in builder.shards if shard.previous])
-    offsets: dict[Shard, int] = {}
-    for shard in builder.shards:
-        before = shard.previous
-        offsets[shard] = offsets[before] + (before.lines or 0) if before else 0
-    return offsets
 
 
 def _add(total: StepReport, step: StepReport) -> None:

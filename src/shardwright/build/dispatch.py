@@ -99,6 +99,15 @@ class Dispatcher:
             self.inventory.use(record)
         return [records[key] for key in keys]
 
+    def line_offsets(self, shards: Sequence[Shard]) -> dict[Shard, int]:
+        """`lines_before` of every shard, given all of them in source order."""
+        self.count_lines([shard.previous for shard in shards if shard.previous])
+        offsets: dict[Shard, int] = {}
+        for shard in shards:
+            before = shard.previous
+            offsets[shard] = offsets[before] + (before.lines or 0) if before else 0
+        return offsets
+
     def lines_before(self, shard: Shard) -> int:
         earlier = shard.earlier()
         self.count_lines(earlier)
