@@ -25,6 +25,7 @@ from shardwright.display.progress import show_progress
 from shardwright.display.summary import run_summary
 from shardwright.errors import JobError
 from shardwright.flows import connection
+from shardwright.flows.head_start import start_shards
 from shardwright.flows.pipeline import FLOW_NAME, build_and_publish, final_state
 from shardwright.flows.run import Run
 from shardwright.flows.story import Story
@@ -89,7 +90,8 @@ def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({
         plan = this.plan()
         if isinstance(this.outcome, RunResult):
             return this.outcome
-        return build_and_publish(this, plan, this.start_cluster(plan), story)
+        with start_shards(this, plan) as shards:
+            return build_and_publish(this, shards, story)
 
     def watched_build() -> RunResult:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,10 +13,8 @@ from shardwright.build.watching import watched
 from shardwright.display.progress import show_progress
 from shardwright.display.summary import run_summary
 from shardwright.errors import ShardwrightError
-from shardwright.flows.run import Run
+from shardwright.flows.run import START_SECONDS, Run
 from shardwright.job.model import Job
-
-_IMPORT_SECONDS = 300
 
 
 def run_job(job: Job, *, force: bool = False) -> RunResult:
@@ -34,11 +33,15 @@ def _plan_and_build(run: Run) -> RunResult:
         # The processes boot while this one imports.
         server = run.start_server()
         run.start_workers(plan)
-        run.monitor.begin("starting Prefect and Dask", limit=_IMPORT_SECONDS)
+        run.monitor.begin("starting Dask", limit=START_SECONDS)
         with _quick_imports():
-            from shardwright.flows.pipeline import run_flow
+            from shardwright.flows.head_start import start_shards
 
-        run_flow(run, plan, server)
+        with start_shards(run, plan) as shards:
+            with _quick_imports():
+                from shardwright.flows.pipeline import run_flow
+
+            run_flow(run, shards, server)
     if isinstance(run.outcome, RunResult):
         return run.outcome
     raise run.outcome or ShardwrightError("the flow ended without a result")
@@ -46,11 +49,16 @@ def _plan_and_build(run: Run) -> RunResult:
 
 @contextmanager
 def _quick_imports() -> Iterator[None]:
-    """Imports make many objects and no garbage, so collecting meanwhile only wastes a third of the time."""
-    was_enabled = gc.isenabled()
+    """Imports make many objects and no garbage, so collecting meanwhile only wastes a third of the time.
+
+    They also hog the GIL, for which the threads that feed the workers must not wait long.
+    """
+    was_enabled, interval = gc.isenabled(), sys.getswitchinterval()
     gc.disable()
+    sys.setswitchinterval(interval / 10)
     try:
         yield
     finally:
+        sys.setswitchinterval(interval)
         if was_enabled:
             gc.enable()

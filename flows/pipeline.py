@@ -13,16 +13,15 @@ from prefect.states import Cancelled, Completed, Failed
 from shardwright.background import Stopwatch, in_thread
 from shardwright.build.concat import concat
 from shardwright.build.monitor import Stopped
-from shardwright.build.plan import Plan
 from shardwright.build.result import RunResult
-from shardwright.build.session import build_shards, claim_output, publish_build
+from shardwright.build.session import publish_build
+from shardwright.build.workspace import explain_full_disk
 from shardwright.display.summary import headline
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, printable
 from shardwright.flows import connection
+from shardwright.flows.head_start import Shards
 from shardwright.flows.run import Run
 from shardwright.flows.story import Story
-from shardwright.tasks.cluster import Cluster
-from shardwright.tasks.dask_executor import DaskExecutor, literal_name
 
 if TYPE_CHECKING:
     from shardwright.flows.server import LocalServer
@@ -33,13 +32,15 @@ _RECORD_SECONDS = 15
 _RECORD_SECONDS_WHEN_STOPPED = 2.2
 
 
-def build_and_publish(run: Run, plan: Plan, cluster: Cluster, story: Story) -> RunResult:
+def build_and_publish(run: Run, shards: Shards, story: Story) -> RunResult:
     """The body of the flow."""
-    executor = DaskExecutor(cluster, run.job, run.monitor)
-    with claim_output(plan, run.monitor, str(story.flow_run_id)) as killed_runs, story.following(executor):
-        story.mark_crashed(killed_runs)
-        story.as_task("plan", lambda: story.tell_plan(plan))
-        builder = build_shards(plan, executor, run.monitor)
+    with explain_full_disk(shards.plan.store), story.following(shards.executor):
+        shards.lease.name_flow_run(str(story.flow_run_id))
+        story.mark_crashed(shards.lease.clear_expired())
+        story.as_task("plan", story.tell_plan)
+        shards.executor.join_flow()
+        builder = shards.built.result()
+        run.monitor.begin("joining the shards")
         manifest = story.as_task("concat", lambda: concat(builder))
         result = story.as_task("publish", lambda: publish_build(builder, manifest, run.monitor))
     result.seconds = round(time.monotonic() - run.began, 3)
@@ -61,14 +62,13 @@ def final_state(run: Run, story: Story, work: Callable[[], RunResult]) -> State:
     return Completed(message=headline(result))
 
 
-def run_flow(run: Run, plan: Plan, server: LocalServer | None) -> None:
-    """Run the flow for a plan that has work to do, and leave the outcome in `run`."""
+def run_flow(run: Run, shards: Shards, server: LocalServer | None) -> None:
+    """Leaves the outcome in `run`."""
     monitor, story = run.monitor, Story(run)
-    cluster = run.start_cluster(plan)
 
-    @flow(name=FLOW_NAME, flow_run_name=literal_name(run.job.name), persist_result=False, retries=0)
+    @flow(name=FLOW_NAME, flow_run_name=lambda: printable(run.job.name), persist_result=False, retries=0)
     def build() -> State:
-        return final_state(run, story, lambda: build_and_publish(run, plan, cluster, story))
+        return final_state(run, story, lambda: build_and_publish(run, shards, story))
 
     def build_and_record() -> None:
         state = build(return_state=True)
@@ -81,7 +81,6 @@ def run_flow(run: Run, plan: Plan, server: LocalServer | None) -> None:
 
     nested = connection.is_nested()
     with connection.connected(server.api_url if server else None):
-        monitor.begin("waiting for the Prefect server", limit=3 * connection.ANSWER_SECONDS)
         if server:
             server.wait_until_ready(monitor.tick)
         elif not nested:

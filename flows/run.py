@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shardwright.build.monitor import Monitor, Stopped
+from shardwright.build.monitor import Listener, Monitor, Stopped
 from shardwright.build.plan import Plan, make_plan
 from shardwright.build.result import RunResult, finished_result
 from shardwright.job.model import Job
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from shardwright.flows.server import LocalServer
     from shardwright.tasks.cluster import Cluster
     from shardwright.tasks.local_workers import LocalWorkers
+
+# Importing Prefect or Dask shows no progress, and is slow on a cold, busy machine.
+START_SECONDS = 300
 
 
 class Run:
@@ -31,10 +34,24 @@ class Run:
         self.began = time.monotonic()
         # Known as soon as the build ends, whether or not Prefect takes note of it.
         self.outcome: RunResult | Exception | None = None
+        self._log: Listener | None = None
+        self._unlogged: list[tuple[int, str]] = []
+        self.monitor.listeners.append(self._hear)
         self._force = force
         self._workers: LocalWorkers | None = None
         self._started: ExitStack | None = ExitStack()
         self._lock = threading.Lock()
+
+    def _hear(self, level: int, text: str) -> None:
+        if log := self._log:
+            log(level, text)
+        else:
+            self._unlogged.append((level, text))
+
+    def log_to(self, log: Listener | None) -> list[tuple[int, str]]:
+        """Give `log` all that the run says from now on. Returns what no log has been given."""
+        self._log = log
+        return self._unlogged
 
     def plan(self) -> Plan:
         """Sets `outcome` if there is nothing to do."""
@@ -42,6 +59,8 @@ class Run:
         if left_out := plan.describe_left_out():
             self.monitor.info(left_out)
         self.outcome = finished_result(plan)
+        if self.outcome is None:
+            self.monitor.info(plan.describe_files())
         return plan
 
     def _own(self, close: Callable[[], None]) -> None:

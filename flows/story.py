@@ -21,14 +21,12 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed, Failed
 
 from shardwright.background import in_thread
-from shardwright.build.plan import Plan
 from shardwright.build.result import RunResult
 from shardwright.display.markdown import markdown_summary
 from shardwright.display.progress import describe_progress
 from shardwright.display.summary import run_summary
 from shardwright.errors import printable_lines
 from shardwright.flows.run import Run
-from shardwright.job.units import counted, format_size
 from shardwright.tasks.dask_executor import DaskExecutor
 from shardwright.tasks.events import announce
 
@@ -51,6 +49,7 @@ class Story:
         self._executor: DaskExecutor | None = None
         self._own_task_runs = 0
         self._progress: UUID | None = None
+        self._said_before: list[tuple[int, str]] = []
         self.flow_run_id = UUID(int=0)
 
     @property
@@ -62,11 +61,11 @@ class Story:
         """Send what the run says to the log of the task run, or else the flow run, that it is said in."""
         self.flow_run_id = UUID(flow_run.id)
         self._flow_logger = get_run_logger()
-        self._monitor.listeners.append(self._log)
+        self._said_before = self._run.log_to(self._log)
         try:
             yield
         finally:
-            self._monitor.listeners.remove(self._log)
+            self._run.log_to(None)
 
     def name_run(self) -> None:
         """Prefect makes up a name for each run of a deployment."""
@@ -99,12 +98,10 @@ class Story:
             raise outcomes[0]
         return outcomes[0]
 
-    def tell_plan(self, plan: Plan) -> None:
-        files = plan.listing.files
-        size = format_size(sum(file.size for file in files))
-        self._monitor.info(
-            f"{counted(len(files), 'file')} ({size}), {len(plan.changed_files()):,} new or changed"
-        )
+    def tell_plan(self) -> None:
+        """The run has planned, and said so, before the flow began."""
+        for level, text in self._said_before:
+            self._log(level, text)
 
     def mark_crashed(self, flow_runs: Sequence[str]) -> None:
         """A run that was killed could not say so, and would be shown as running for ever."""

@@ -6,11 +6,11 @@ import pickle
 from collections import Counter
 
 from shardwright.build.pulse import READING, Position
-from shardwright.build.task import Lessons, Rows, Task
+from shardwright.build.task import Lessons, Outcome, Rows, Task
 from shardwright.errors import CodeError, DataError, Mishap, SetupError, ShardwrightError, describe_place
 from shardwright.job.model import RunSettings
 from shardwright.job.units import counted
-from shardwright.tasks.messages import Ended
+from shardwright.tasks.messages import Ended, Returned
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 30
@@ -50,8 +50,15 @@ class Attempts:
         place = describe_place(self.task.label, at.line or None, at.last_line or None)
         return f"{place}{self.task.line_remark if at.line else ''}, while {self.task.activity(at)}"
 
-    def raised(self, error: ShardwrightError) -> ShardwrightError | None:
-        """The final error, or None if there is to be another attempt."""
+    def outcome(self, ending: Returned | Ended) -> Outcome | None:
+        """The record or the final error, or None if there is to be another attempt."""
+        self.seconds += ending.seconds
+        if isinstance(ending, Ended):
+            return self._ended(ending)
+        outcome: Outcome = pickle.loads(ending.outcome)
+        return self._raised(outcome) if isinstance(outcome, ShardwrightError) else outcome
+
+    def _raised(self, error: ShardwrightError) -> ShardwrightError | None:
         self.made += 1
         cause = error.cause if isinstance(error, DataError) else str(error)
         place = describe_place(self.task.label, getattr(error, "line", None))
@@ -61,8 +68,7 @@ class Attempts:
         self._strikes[None] += 1
         return error if self._strikes.total() > self._settings.retries else None
 
-    def ended(self, ending: Ended) -> ShardwrightError | None:
-        """The same, for an attempt that was stopped or died."""
+    def _ended(self, ending: Ended) -> ShardwrightError | None:
         self.made += 1
         at = ending.at
         self.reason = f"{self.describe(at)}: {ending.cause}"

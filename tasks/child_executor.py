@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterable
 
 from shardwright.build.monitor import Monitor
 from shardwright.build.task import Outcome, Task
-from shardwright.errors import ShardwrightError
 from shardwright.job.model import RunSettings
 from shardwright.tasks.attempts import Attempts
-from shardwright.tasks.messages import Beat, Ended, Limits, Message, Stuck
+from shardwright.tasks.messages import Beat, Limits, Message, Stuck
 from shardwright.tasks.supervisor import Child
 
 
@@ -39,8 +37,4 @@ class ChildExecutor:
 
         if not self._child.is_alive:
             self._child = Child()
-        ending = self._child.run(attempts.payload(), self._limits, tell)
-        if isinstance(ending, Ended):
-            return attempts.ended(ending)
-        outcome: Outcome = pickle.loads(ending.outcome)
-        return attempts.raised(outcome) if isinstance(outcome, ShardwrightError) else outcome
+        return attempts.outcome(self._child.run(attempts.payload(), self._limits, tell))

@@ -18,7 +18,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 from shardwright.tasks.lifeline import TiedProcess
 
@@ -126,6 +126,8 @@ async def _serve(name: str, pipe: int) -> None:
     from shardwright.tasks.worker import warm_up
 
     warm_up()
+    # Dask would import these if it could, and the worker only passes bytes on.
+    sys.modules.update(dict.fromkeys(["numpy", "pandas"], cast(Any, None)))
     gc.disable()
     import dask
     from distributed import Worker

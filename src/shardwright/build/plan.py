@@ -14,7 +14,7 @@ from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.job.model import Job, RunSettings
-from shardwright.job.units import counted
+from shardwright.job.units import counted, format_size
 from shardwright.sources.listing import list_files
 from shardwright.sources.piece import Listing, SourceFile
 from shardwright.steps.base import Step
@@ -86,6 +86,11 @@ class Plan:
         same_settings = self.ledger and self.ledger.settings == self.settings and not self.force
         known = self.ledger.sources if self.ledger and same_settings else {}
         return [file for file in self.listing.files if known.get(file.name) != file_digest(file)]
+
+    def describe_files(self) -> str:
+        files = self.listing.files
+        size = format_size(sum(file.size for file in files))
+        return f"{counted(len(files), 'file')} ({size}), {len(self.changed_files()):,} new or changed"
 
     def describe_left_out(self) -> str | None:
         left_out = self.listing.left_out

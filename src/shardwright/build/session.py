@@ -18,7 +18,7 @@ from shardwright.build.result import RunResult, result_of
 from shardwright.build.task import Executor
 from shardwright.build.workspace import explain_full_disk
 from shardwright.cache.blobs import save_blob
-from shardwright.cache.leases import hold_lease
+from shardwright.cache.leases import Lease, hold_lease
 from shardwright.cache.ledger import Ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import publish
@@ -29,11 +29,11 @@ _POLL_SECONDS = 0.2
 
 
 @contextmanager
-def claim_output(plan: Plan, monitor: Monitor, flow_run_id: str | None = None) -> Iterator[list[str]]:
-    """Keep `gc` away from the cache for the length of a run. Yields the flow runs that were killed on it."""
+def claim_output(plan: Plan, monitor: Monitor) -> Iterator[Lease]:
+    """Keep `gc` away from the cache for the length of a run."""
     store = plan.store
     monitor.begin(f"writing to {store.location}")
-    with explain_full_disk(store), hold_lease(store, "run", flow_run_id) as lease:
+    with explain_full_disk(store), hold_lease(store, "run") as lease:
         monitor.begin(f"waiting for `gc` to finish with {store.location}")
         deadline = time.monotonic() + plan.job.run.stall_timeout
         while lease.others("gc"):
@@ -42,7 +42,7 @@ def claim_output(plan: Plan, monitor: Monitor, flow_run_id: str | None = None) -
             time.sleep(_POLL_SECONDS)
             monitor.tick()
         try:
-            yield lease.clear_expired()
+            yield lease
         finally:
             with suppress(OSError):
                 store.clear_drafts()
@@ -103,6 +103,7 @@ def publish_build(builder: Builder, manifest: Manifest, monitor: Monitor) -> Run
 
 def build_here(plan: Plan, executor: Executor, monitor: Monitor) -> RunResult:
     """A whole run without Prefect."""
-    with claim_output(plan, monitor):
+    with claim_output(plan, monitor) as lease:
+        lease.clear_expired()
         builder = build_shards(plan, executor, monitor)
         return publish_build(builder, concat(builder), monitor)

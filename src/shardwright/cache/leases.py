@@ -30,7 +30,7 @@ class _Holder(msgspec.Struct):
     purpose: str
     machine: str
     pid: int
-    flow_run_id: str | None
+    flow_run_id: str | None = None
 
 
 def _machine() -> str:
@@ -42,13 +42,18 @@ def _machine() -> str:
 
 
 class Lease:
-    def __init__(self, store: Store, purpose: Purpose, flow_run_id: str | None) -> None:
+    def __init__(self, store: Store, purpose: Purpose) -> None:
         self._store = store
-        self._content = msgspec.json.encode(_Holder(purpose, _machine(), os.getpid(), flow_run_id))
+        self._holder = _Holder(purpose, _machine(), os.getpid())
         self.path = f"{layout.LEASES}/{uuid.uuid4().hex}"
 
     def renew(self) -> None:
-        self._store.replace(self.path, self._content)
+        self._store.replace(self.path, msgspec.json.encode(self._holder))
+
+    def name_flow_run(self, flow_run_id: str) -> None:
+        """So that a later run can tell Prefect if this one is killed."""
+        self._holder.flow_run_id = flow_run_id
+        self.renew()
 
     def others(self, purpose: Purpose) -> int:
         """How many other live leases there are for `purpose`."""
@@ -92,8 +97,8 @@ def _is_running(pid: int, renewed: float) -> bool:
 
 
 @contextmanager
-def hold_lease(store: Store, purpose: Purpose, flow_run_id: str | None = None) -> Iterator[Lease]:
-    lease, released = Lease(store, purpose, flow_run_id), threading.Event()
+def hold_lease(store: Store, purpose: Purpose) -> Iterator[Lease]:
+    lease, released = Lease(store, purpose), threading.Event()
 
     def keep_renewing() -> None:
         while not released.wait(_RENEW_SECONDS):
