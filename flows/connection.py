@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import logging
 import os
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
@@ -13,7 +14,8 @@ from typing import Any
 from uuid import UUID
 
 from prefect import get_client
-from prefect.context import FlowRunContext, TaskRunContext
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.context import FlowRunContext, SyncClientContext, TaskRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
@@ -68,9 +70,22 @@ def connected(api_url: str | None) -> Iterator[None]:
         yield
 
 
+def _client_settings() -> dict[str, Any]:
+    """Loading the root certificates takes longer than most calls, and a local server needs none."""
+    is_local = str(get_current_settings().api.url).startswith(("http://127.0.0.1:", "http://localhost:"))
+    return {"verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)} if is_local else {}
+
+
+@contextmanager
+def shared_client() -> Iterator[SyncPrefectClient]:
+    """The one that a flow started in this block uses."""
+    with SyncClientContext.get() or SyncClientContext(_client_settings()) as context:
+        yield context.client
+
+
 def require_server(tick: Callable[[], None]) -> None:
     def ask() -> Exception | None:
-        with get_client(sync_client=True) as client:
+        with get_client(_client_settings(), sync_client=True) as client:
             return client.api_healthcheck()
 
     try:
@@ -100,12 +115,11 @@ def flush(seconds: float) -> bool:
     return not late
 
 
-def wait_until_recorded(flow_run_id: UUID, task_runs: int) -> None:
+def wait_until_recorded(client: SyncPrefectClient, flow_run_id: UUID, task_runs: int) -> None:
     """Task runs reach the database a moment after their events, and our own server is about to be ended."""
     runs = {"flow_runs": {"id": {"any_": [str(flow_run_id)]}}}
     ended = {"task_runs": {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}}}
-    with get_client(sync_client=True) as client:
-        for _ in range(100):
-            if client.request("POST", "/task_runs/count", json=runs | ended).json() >= task_runs:
-                return
-            time.sleep(0.05)
+    for _ in range(100):
+        if client.request("POST", "/task_runs/count", json=runs | ended).json() >= task_runs:
+            return
+        time.sleep(0.05)

@@ -90,6 +90,7 @@ def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({
         plan = this.plan()
         if isinstance(this.outcome, RunResult):
             return this.outcome
+        this.check(plan)
         with start_shards(this, plan) as shards:
             return build_and_publish(this, shards, story)
 

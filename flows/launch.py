@@ -31,8 +31,9 @@ def _plan_and_build(run: Run) -> RunResult:
     plan = run.plan()
     if run.outcome is None:
         # The processes boot while this one imports.
-        server = run.start_server()
+        server = run.start_server(plan)
         run.start_workers(plan)
+        run.check(plan)
         run.monitor.begin("starting Dask", limit=START_SECONDS)
         with _quick_imports():
             from shardwright.flows.head_start import start_shards
@@ -60,5 +61,8 @@ def _quick_imports() -> Iterator[None]:
         yield
     finally:
         sys.setswitchinterval(interval)
+        if not gc.get_freeze_count():
+            gc.freeze()  # Together, these make the new objects old without a look at them.
+            gc.unfreeze()
         if was_enabled:
             gc.enable()

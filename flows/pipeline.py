@@ -66,18 +66,25 @@ def run_flow(run: Run, shards: Shards, server: LocalServer | None) -> None:
     """Leaves the outcome in `run`."""
     monitor, story = run.monitor, Story(run)
 
-    @flow(name=FLOW_NAME, flow_run_name=lambda: printable(run.job.name), persist_result=False, retries=0)
+    @flow(
+        name=FLOW_NAME,
+        flow_run_name=lambda: printable(run.job.name),
+        persist_result=False,
+        validate_parameters=False,
+        retries=0,
+    )
     def build() -> State:
         return final_state(run, story, lambda: build_and_publish(run, shards, story))
 
     def build_and_record() -> None:
-        state = build(return_state=True)
-        if run.outcome is None:
-            raise ShardwrightError(f"Prefect did not start the flow: {state.message}")
-        if not nested:
-            connection.flush(_RECORD_SECONDS)
-        if server:
-            connection.wait_until_recorded(story.flow_run_id, story.task_runs)
+        with connection.shared_client() as client:
+            state = build(return_state=True)
+            if run.outcome is None:
+                raise ShardwrightError(f"Prefect did not start the flow: {state.message}")
+            if not nested:
+                connection.flush(_RECORD_SECONDS)
+            if server:
+                connection.wait_until_recorded(client, story.flow_run_id, story.task_runs)
 
     nested = connection.is_nested()
     with connection.connected(server.api_url if server else None):

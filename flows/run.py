@@ -15,6 +15,7 @@ from shardwright.build.monitor import Listener, Monitor, Stopped
 from shardwright.build.plan import Plan, make_plan
 from shardwright.build.result import RunResult, finished_result
 from shardwright.job.model import Job
+from shardwright.steps.registry import check_steps
 
 if TYPE_CHECKING:
     from shardwright.flows.server import LocalServer
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # Importing Prefect or Dask shows no progress, and is slow on a cold, busy machine.
 START_SECONDS = 300
+_FEW_TASKS = 10
 
 
 class Run:
@@ -59,9 +61,12 @@ class Run:
         if left_out := plan.describe_left_out():
             self.monitor.info(left_out)
         self.outcome = finished_result(plan)
-        if self.outcome is None:
-            self.monitor.info(plan.describe_files())
         return plan
+
+    def check(self, plan: Plan) -> None:
+        """Before any work."""
+        check_steps(self.job, plan.steps)
+        self.monitor.info(plan.describe_files())
 
     def _own(self, close: Callable[[], None]) -> None:
         with self._lock:
@@ -70,13 +75,13 @@ class Run:
                 raise Stopped("interrupted")
             self._started.callback(close)
 
-    def start_server(self) -> LocalServer | None:
+    def start_server(self, plan: Plan) -> LocalServer | None:
         """None if the user has one."""
         if has_prefect_api():
             return None
         from shardwright.flows.server import LocalServer
 
-        self._own((server := LocalServer()).close)
+        self._own((server := LocalServer(few_tasks=_shards_to_build(plan) <= _FEW_TASKS)).close)
         return server
 
     def start_workers(self, plan: Plan) -> None:
@@ -86,7 +91,7 @@ class Run:
         from shardwright.tasks.local_workers import LocalWorkers, usable_cores
 
         self._own((workers := LocalWorkers(self.job.run.workers or usable_cores())).close)
-        workers.want(sum(1 + file.size // self.job.run.shard_size for file in plan.changed_files()))
+        workers.want(_shards_to_build(plan))
         self._workers = workers
 
     def start_cluster(self, plan: Plan) -> Cluster:
@@ -107,6 +112,11 @@ class Run:
             started, self._started = self._started, None
         if started:
             started.close()
+
+
+def _shards_to_build(plan: Plan) -> int:
+    """An estimate, from the sizes of the files."""
+    return sum(1 + file.size // plan.job.run.shard_size for file in plan.changed_files())
 
 
 def has_prefect_api() -> bool:

@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, cast
 
 from shardwright.background import Stopwatch
 from shardwright.errors import ShardwrightError
@@ -38,6 +38,11 @@ _SETTINGS = {
     f"{_SERVICES}EVENT_PERSISTER_BATCH_SIZE": "250",
     f"{_SERVICES}EVENT_PERSISTER_FLUSH_INTERVAL": "0.2",
 }
+# A short run should not wait a second for the recorder. A task run is three events.
+_FOR_FEW_TASKS = {
+    f"{_SERVICES}TASK_RUN_RECORDER_BATCH_SIZE": "3",
+    f"{_SERVICES}EVENT_PERSISTER_FLUSH_INTERVAL": "0.03",
+}
 _ONLY_FOR_SERVING = (
     "CANCELLATION_CLEANUP",
     "CLEANUP_RECONCILER",
@@ -48,6 +53,17 @@ _ONLY_FOR_SERVING = (
     "SCHEDULER",
     "TRIGGERS",
 )
+_ROUTES_OF_A_RUN = (
+    "",
+    "/admin",
+    "/artifacts",
+    "/csrf-token",
+    "/events",
+    "/flow_runs",
+    "/flows",
+    "/logs",
+    "/task_runs",
+)
 
 
 def prefect_home() -> Path:
@@ -57,7 +73,7 @@ def prefect_home() -> Path:
 class LocalServer:
     """Starts at once and boots in the background. With `ui`, it also runs schedules and automations."""
 
-    def __init__(self, *, ui: bool = False, port: int = 0) -> None:
+    def __init__(self, *, ui: bool = False, port: int = 0, few_tasks: bool = False) -> None:
         # Bound here, so that the address is known before the server is up.
         with socket.create_server((LOOPBACK, port)) as listener:
             self._port = listener.getsockname()[1]
@@ -73,13 +89,14 @@ class LocalServer:
                 "PREFECT_SERVER_MEMO_STORE_PATH": str(folder / "memo.toml"),
                 "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{folder}/prefect.db",
                 **{f"{_SERVICES}{service}_ENABLED": str(ui) for service in _ONLY_FOR_SERVING},
+                **(_FOR_FEW_TASKS if few_tasks else {}),
             }
             # The user's own settings may name another database, or a password.
             inherited = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
             self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
             self._process = TiedProcess(
                 __name__,
-                [listener.fileno(), folder],
+                [listener.fileno(), folder, ui],
                 output=self._log,
                 environment=inherited | {"PREFECT_HOME": str(folder)} | settings,
                 pass_fds=[listener.fileno()],
@@ -138,15 +155,19 @@ def _migrate(folder: Path) -> None:
         marker.write_text(__version__)
 
 
-def main(listener: int, folder: Path) -> None:
+def main(listener: int, folder: Path, *, ui: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)  # Prefect reads settings from the working directory too.
     gc.disable()
     import uvicorn
-    from prefect.server.api.server import create_app
+    from prefect.server.api import server
 
     _migrate(folder)
-    app = create_app(final=True)
+    if not ui:
+        # Setting up a route takes a few milliseconds, and there are hundreds.
+        routers = tuple(router for router in server.API_ROUTERS if router.prefix in _ROUTES_OF_A_RUN)
+        server.API_ROUTERS = cast(Any, routers)
+    app = server.create_app()
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, log_level="warning", access_log=False)
@@ -154,4 +175,4 @@ def main(listener: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), ui=sys.argv[3] == str(True))

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import contextvars
 import heapq
-import math
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
@@ -22,12 +21,8 @@ from shardwright.build.task import Outcome, Task
 from shardwright.job.model import Job
 from shardwright.tasks.cluster import Cluster
 from shardwright.tasks.group import Finished, Group, News
+from shardwright.tasks.grouping import Grouping
 
-# A Prefect task run costs more than a small file does. Past this many tasks, small ones share one.
-_UNGROUPED_TASKS = 200
-_GROUP_BYTES = 32 << 20
-_MAX_GROUP = 200
-_GROUPS_PER_WORKER = 16
 _SLOWEST_KEPT = 5
 
 
@@ -46,11 +41,13 @@ class DaskExecutor:
     def run(self, tasks: Iterable[Task], count: int, done: Callable[[Task, Outcome], None]) -> None:
         self._cluster.expect(count)
         news: queue.SimpleQueue[News] = queue.SimpleQueue()
-        groups = self._groups(iter(tasks), count)
+        groups = Grouping(iter(tasks), count)
         running: set[Group] = set()
         try:
             while True:
-                while len(running) < self._cluster.capacity and (members := next(groups, None)):
+                while len(running) < self._cluster.capacity and (
+                    members := groups.take(self._cluster.capacity)
+                ):
                     running.add(group := Group(members, self._job, self._cluster, self._monitor, news.put))
                     self._start(group)
                 if not running:
@@ -66,25 +63,11 @@ class DaskExecutor:
                     running.remove(item)
                 else:
                     self._note(item)
+                    groups.took(item.task, item.seconds)
                     done(item.task, item.outcome)
         finally:
             for group in running:
                 group.abandoned = True
-
-    def _groups(self, tasks: Iterator[Task], count: int) -> Iterator[list[Task]]:
-        capacity = self._cluster.capacity
-        most = math.ceil(count / (capacity * _GROUPS_PER_WORKER)) if count > _UNGROUPED_TASKS else 1
-        group: list[Task] = []
-        size, formed = 0, 0
-        for task in tasks:
-            group.append(task)
-            size += task.size
-            # The first go alone, so that the types they find are known to all that follow.
-            if len(group) >= min(most, _MAX_GROUP) or size >= _GROUP_BYTES or formed < self._cluster.capacity:
-                yield group
-                group, size, formed = [], 0, formed + 1
-        if group:
-            yield group
 
     def _start(self, group: Group) -> None:
         with self._lock:

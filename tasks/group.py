@@ -59,7 +59,7 @@ class Group:
     ) -> None:
         self.job, self.monitor = job, monitor
         self.size = len(tasks)
-        self.label = tasks[0].label + (f" and {counted(self.size - 1, 'more file')}" if tasks[1:] else "")
+        self.label = tasks[0].label + (f" and {counted(self.size - 1, 'more shard')}" if tasks[1:] else "")
         self.is_over = False
         self.abandoned = False
         # When its first attempt began, if that was before the flow did.

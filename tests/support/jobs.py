@@ -12,6 +12,7 @@ from shardwright.build.result import finished_result
 from shardwright.build.session import build_here
 from shardwright.build.task import Lessons
 from shardwright.job.loading import load_job
+from shardwright.steps.registry import check_steps
 
 
 class PicklingExecutor:
@@ -31,6 +32,7 @@ def build(job, force=False):
     monitor, log = Monitor(str), []
     monitor.listeners.append(lambda level, text: log.append(text))
     plan = make_plan(load_job(job), monitor, force=force)
+    check_steps(plan.job, plan.steps)
     result = finished_result(plan) or build_here(plan, PicklingExecutor(), monitor)
     result.report, result.log = result._manifest.report, log
     return result

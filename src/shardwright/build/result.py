@@ -9,7 +9,6 @@ from typing import Any
 from shardwright.build.plan import Plan
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import copy_newest
-from shardwright.steps.registry import check_steps
 
 
 @dataclass
@@ -48,12 +47,11 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
 
 
 def finished_result(plan: Plan) -> RunResult | None:
-    """The result, if there is nothing to do. If there is, the steps are checked before any work."""
+    """The result, if there is nothing to do."""
     if plan.newest and plan.ledger and plan.is_done():
         # The last run may have been killed just after its commit. A reader with no write access
         # is none the worse if this fails.
         with suppress(PermissionError):
             copy_newest(plan.store)
         return replace(result_of(plan, plan.newest, plan.ledger.shards, 0), _was_up_to_date=True)
-    check_steps(plan.job, plan.steps)
     return None

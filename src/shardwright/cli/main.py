@@ -65,6 +65,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     os.environ.setdefault("DO_NOT_TRACK", "1")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin when numpy is imported.
     status = _status_of(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         try:

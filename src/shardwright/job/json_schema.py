@@ -1,11 +1,16 @@
 """The JSON Schema of a job file, for editors."""
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
 from shardwright.job.checks import Affix, Allowed, Forbidden, Maximum, Minimum, Pattern
 from shardwright.job.model import Job
+from shardwright.job.settings import Settings
 from shardwright.job.steps import Share
 
 _NULL = {"type": "null"}
@@ -14,9 +19,32 @@ _TEXT = {"type": "string"}
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+(:-.*)?\}"}
 
 
+class _WithDocstrings(GenerateJsonSchema):
+    """pydantic's `use_attribute_docstrings` would parse the source at every import, in every worker."""
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        found = super().model_schema(schema)
+        model = schema["cls"]
+        for cls in reversed([cls for cls in model.__mro__ if issubclass(cls, Settings)]):
+            for name, text in _attribute_docstrings(cls).items():
+                key = model.model_fields[name].alias or name
+                if key in found["properties"]:
+                    found["properties"][key]["description"] = text
+        return found
+
+
+def _attribute_docstrings(cls: type) -> dict[str, str]:
+    [definition] = ast.parse(inspect.getsource(cls)).body
+    return {
+        ast.unparse(attribute.target): inspect.cleandoc(ast.literal_eval(after.value))
+        for attribute, after in pairwise(ast.iter_child_nodes(definition))
+        if isinstance(attribute, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
 def job_json_schema() -> dict[str, Any]:
     """The model's own schema, with the short forms that its validators spell out."""
-    schema = Job.model_json_schema()
+    schema = Job.model_json_schema(schema_generator=_WithDocstrings)
     definitions = schema["$defs"]
     step = definitions["StepSettings"] | {"minProperties": 1, "maxProperties": 1}
     step["properties"]["map"]["anyOf"].append(_TEXT)

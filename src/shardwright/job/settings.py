@@ -11,7 +11,7 @@ from shardwright.job.units import parse_duration, parse_share_or_count, parse_si
 class Settings(BaseModel):
     """Immutable, and refuses keys that it does not know. Docstrings become the JSON Schema's text."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def short_for(key: str, accepted: Any) -> BeforeValidator:
