@@ -6,12 +6,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import corpus
 import digests
 import numpy as np
-from timing import BENCH, DATA, HERE, OUTPUT, Timing, Tool, ToolFailed, clear_output, measure, ours, peer
+from timing import BENCH, DATA, HERE, OUTPUT, Timing, Tool, clear_output, measure, ours, peer
 
 import shardwright as sw
 from shardwright.flows.server import LocalServer
@@ -23,6 +24,7 @@ GPT2 = "openai-community/gpt2"
 TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
 MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
 NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
+ONE_WORKER = {"name": "shardwright, 1 worker", "workers": 1}
 OLD_ENGINE = {"name": "shardwright, tokenizers 0.x", "PYTHONPATH": str(BENCH / "tokenizers-0")}
 
 SUITES: dict[str, Callable[[], None]] = {}
@@ -53,59 +55,58 @@ def table(title: str, timings: Sequence[Timing], sizes: Sequence[float], unit: s
     sys.stdout.flush()
 
 
-def side_by_side(title: str, megabytes: float, tools: Sequence[Tool]) -> None:
-    timings = []
-    for tool in tools:
-        try:
-            timings.append(measure(tool, digests.of_rows))
-        except ToolFailed as failure:
-            if tool is tools[0]:
-                raise
-            print(f"\n{title}: {tool.name} fails: {str(failure).strip().splitlines()[-1]}")
-    agree(*timings)
-    table(title, timings, [megabytes] * len(timings))
+def side_by_side(title: str, megabytes: float, *tools: Tool) -> None:
+    timings = measure(*tools, digest=digests.of_rows)
+    done = [timing for timing in timings if not timing.failure]
+    agree(*done)
+    table(title, done, [megabytes] * len(done))
+    for timing in timings:
+        if timing.failure:
+            print(f"\n{timing.name} fails after {timing}: {timing.failure}")
 
 
 @suite
 def load() -> None:
     source = corpus.jsonl(5000)
     peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "duckdb", "bare")]
-    side_by_side("Load JSONL", 5000, [ours(source), ours(source, **NO_SERVER), *peers])
+    side_by_side("Load JSONL", 5000, ours(source), ours(source, **NO_SERVER), *peers)
 
 
 @suite
 def transform() -> None:
-    large, small = corpus.jsonl(5000), corpus.jsonl(1000)
-    timings = [measure(tool, digests.of_rows) for tool in (ours(large, *MAP), peer("datasets_map", large))]
-    datatrove = measure(peer("datatrove_map", small), digests.of_rows)
-    agree(*timings)
-    agree(datatrove, measure(ours(small, *MAP), digests.of_rows, repeats=1))
-    table("Filter and map", [*timings, datatrove], [5000, 5000, 1000])
+    source = corpus.jsonl(5000)
+    peers = [peer(f"{name}_map", source) for name in ("datasets", "datatrove")]
+    side_by_side("Filter and map", 5000, ours(source, *MAP), *peers)
 
 
 @suite
 def tokens() -> None:
     large, small = corpus.jsonl(1000), corpus.jsonl(100)
-    fast = [
-        ours(large, *TOKENS),
-        ours(large, *TOKENS, name="shardwright, 1 worker", workers=1),
-        peer("bare_tokens", large),
-    ]
+    fast = [ours(large, *TOKENS), ours(large, *TOKENS, **ONE_WORKER), peer("bare_tokens", large)]
     slow = [
         ours(small, *TOKENS, **OLD_ENGINE),
         peer("datasets_tokens", small),
         peer("datatrove_tokens", small),
     ]
-    groups = [[measure(tool, digests.of_tokens) for tool in tools] for tools in (fast, slow)]
+    groups = [measure(*tools, digest=digests.of_tokens) for tools in (fast, slow)]
     for timings in groups:
         agree(*timings)
     table("Tokenize and pack", groups[0] + groups[1], [1000] * 3 + [100] * 3)
 
 
 @suite
+def workers() -> None:
+    source = corpus.jsonl(5000)
+    timings = measure(ours(source, *TOKENS), ours(source, *TOKENS, **ONE_WORKER), digest=digests.of_tokens)
+    agree(*timings)
+    table("Tokenize and pack, on two workers and on one", timings, [5000] * 2)
+
+
+@suite
 def dedup() -> None:
     source = corpus.jsonl(1000)
-    near = measure(ours(source, {"dedup": {"method": "near"}}))
+    signing = peer("datatrove_signatures", corpus.jsonl(20))
+    signatures, near = measure(signing, ours(source, {"dedup": {"method": "near"}}))
     # datatrove stops at the signatures, so the result is checked against the planted copies.
     kept = sw.open_dataset(OUTPUT, columns=["id"])
     ids = np.concatenate([batch["id"] for batch in kept.batches(1 << 16, format="numpy")])
@@ -116,7 +117,7 @@ def dedup() -> None:
         raise SystemExit(
             f"of {planted} planted copies {found} were removed, and {len(removed) - found} other rows"
         )
-    table("Near dedup", [near, measure(peer("datatrove_signatures", corpus.jsonl(10)))], [1000, 10])
+    table("Near dedup", [near, signatures], [1000, 20])
 
 
 @suite
@@ -133,7 +134,7 @@ def read() -> None:
         np.save(folder / "rows.npy", ids.astype("u2").reshape(-1, 1024))
         measure(peer("prepare_reading", folder), repeats=1)
     jobs = ["shardwright_read_ids", "shardwright_read", "datasets_read", "litdata_read", "bare_read"]
-    timings = [measure(peer(job, folder)) for job in jobs]
+    timings = measure(*(peer(job, folder) for job in jobs))
     timings[1].name = "shardwright, with labels and positions"
     agree(*timings)
     table("Shuffled torch batches", timings, [round(timings[0].printed["digest"][0] / 1e6)] * 5, "M tokens")
@@ -156,10 +157,9 @@ def rerun() -> None:
             clear_output()
             shutil.copytree(saved, OUTPUT)
 
-        timings.append(measure(tool, digests.of_tokens, restore))
-        timings.append(
-            measure(Tool(f"{tool.name}, nothing to do", tool.command), digests.of_tokens, lambda: None)
-        )
+        timings += measure(tool, digest=digests.of_tokens, before=restore)
+        idle = replace(tool, name=f"{tool.name}, nothing to do")
+        timings += measure(idle, digest=digests.of_tokens, before=lambda: None)
         shutil.rmtree(saved)
     agree(*timings)
     table("Tokenize again after one file is added to 100", timings, [101] * 4)
@@ -168,9 +168,14 @@ def rerun() -> None:
 @suite
 def fixed() -> None:
     line = corpus.jsonl(0.000001, 1)
-    table("A job of one line", [measure(ours(line)), measure(ours(line, **NO_SERVER))], [1, 1], "rows")
+    table(
+        "A job of one line",
+        measure(ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)),
+        [1] * 3,
+        "rows",
+    )
     counts = [1000, 10_000]
-    timings = [measure(ours(corpus.jsonl(count / 1000, count))) for count in counts]
+    timings = measure(*(ours(corpus.jsonl(count / 1000, count)) for count in counts))
     table("Small files", timings, counts, "files")
 
 
@@ -180,7 +185,7 @@ def growth() -> None:
     for kind in ("jsonl", "jsonl.gz"):
         for size in sizes[:2]:
             source = corpus.jsonl(size, 1) if kind == "jsonl" else corpus.converted(size, kind, 1)
-            timings.append(measure(ours(source, name=f"one {kind} file")))
+            timings += measure(ours(source, name=f"one {kind} file"))
     table("Ten times the bytes", timings, sizes)
 
 
@@ -188,7 +193,8 @@ def growth() -> None:
 def formats() -> None:
     for suffix in ("jsonl.gz", "jsonl.zst", "parquet", "csv", "drifting JSON"):
         source = corpus.jsonl(2000, drifting=True) if " " in suffix else corpus.converted(2000, suffix)
-        side_by_side(f"Load {suffix}", 2000, [ours(source), peer("datasets_load", source)])
+        datasets = replace(peer("datasets_load", source), may_fail=" " in suffix)
+        side_by_side(f"Load {suffix}", 2000, ours(source), datasets)
 
 
 @suite
@@ -205,15 +211,15 @@ def s3() -> None:
         for file in corpus.jsonl(2000).iterdir():
             filesystem.put_file(str(file), f"bench/raw/{file.name}")
         source = {"paths": "s3://bench/raw", "storage_options": options}
-        side_by_side("Load JSONL from S3", 2000, [ours(source), peer("datasets_load", "s3://bench/raw")])
+        side_by_side("Load JSONL from S3", 2000, ours(source), peer("datasets_load", "s3://bench/raw"))
 
 
 @suite
 def scale() -> None:
     source = corpus.jsonl(10, 100_000)
-    first = measure(ours(source), repeats=1)
-    again = measure(ours(source, name="nothing to do"), before=lambda: None)
-    touched = measure(
+    [first] = measure(ours(source), repeats=1)
+    [again] = measure(ours(source, name="nothing to do"), before=lambda: None)
+    [touched] = measure(
         ours(source, name="one file changed"), before=(source / "part-000000.jsonl").touch, repeats=1
     )
     table("100,000 tiny shards", [first, again, touched], [100_000] * 3, "files")

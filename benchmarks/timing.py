@@ -36,24 +36,30 @@ class Tool:
     command: Sequence[object]
     environment: dict[str, str] = field(default_factory=dict)
     source: object = None
+    may_fail: bool = False
 
 
 @dataclass
 class Timing:
     name: str
     runs: list[float] = field(default_factory=list)
-    # Seconds, in the last run.
-    cpu: float = 0
+    cpu_runs: list[float] = field(default_factory=list)
     # The peak of the largest Dask worker together with its child, in bytes.
     worker_memory: int = 0
     # The peak of the process that was started.
     memory: int = 0
     digest: list[int] | None = None
+    # The last line of its error, for a tool that may fail.
+    failure: str = ""
     printed: dict[str, Any] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
         return statistics.median(self.runs)
+
+    @property
+    def cpu(self) -> float:
+        return statistics.median(self.cpu_runs)
 
     def __str__(self) -> str:
         return f"{self.seconds:.3g} s ({min(self.runs):.3g} to {max(self.runs):.3g})"
@@ -89,19 +95,22 @@ def clear_output() -> None:
 
 
 def measure(
-    tool: Tool,
+    *tools: Tool,
     digest: Digest | None = None,
     before: Callable[[], None] = clear_output,
     repeats: int = REPEATS,
-) -> Timing:
-    timing = Timing(tool.name)
-    for _ in range(repeats):
-        before()
-        _warm(tool.source)
-        _run(tool, timing)
-    timing.digest = digest(_output_files(timing)) if digest else timing.printed.get("digest")
-    print(f"  {tool.name}: {timing}", file=sys.stderr, flush=True)
-    return timing
+) -> list[Timing]:
+    """The tools take turns, so that a machine whose speed drifts treats them alike."""
+    timings = [Timing(tool.name) for tool in tools]
+    for turns_left in reversed(range(repeats)):
+        for tool, timing in zip(tools, timings, strict=True):
+            before()
+            _warm(tool.source)
+            _run(tool, timing)
+            print(f"  {tool.name}: {timing.runs[-1]:.3g} s", file=sys.stderr, flush=True)
+            if not turns_left and not timing.failure:
+                timing.digest = digest(_output_files(timing)) if digest else timing.printed.get("digest")
+    return timings
 
 
 def _warm(source: object) -> None:
@@ -120,19 +129,18 @@ def _run(tool: Tool, timing: Timing) -> None:
         process = subprocess.Popen(list(map(str, tool.command)), stdout=out, stderr=errors, env=environment)
         threading.Thread(target=_watch_memory, args=(process.pid, timing), daemon=True).start()
         status = process.wait()
-        seconds, timing.cpu = time.perf_counter() - began, _busy_seconds() - busy
+        seconds = time.perf_counter() - began
+        timing.cpu_runs.append(_busy_seconds() - busy)
         out.seek(0)
         errors.seek(0)
+        if status and not tool.may_fail:
+            raise SystemExit(f"{tool.name} failed:\n{errors.read()[-1500:]}")
         if status:
-            raise ToolFailed(f"{tool.name} failed:\n{errors.read()[-1500:]}")
+            timing.failure = errors.read().strip().rpartition("\n")[2]
         last = out.read().rstrip().rpartition("\n")[2]
     timing.printed = json.loads(last) if last.startswith("{") else {}
     # A reader times its own loop, since a training run pays for its start only once.
     timing.runs.append(timing.printed["seconds"] if "digest" in timing.printed else seconds)
-
-
-class ToolFailed(Exception):
-    pass
 
 
 def _busy_seconds() -> float:

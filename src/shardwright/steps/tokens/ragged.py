@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from shardwright.columns.buffers import to_arrow
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,10 @@ class Ragged:
         return Ragged(np.concatenate(rows), np.array([len(row) for row in rows], np.int64))
 
     @staticmethod
+    def join(parts: Sequence[Ragged]) -> Ragged:
+        return Ragged(np.concatenate([p.values for p in parts]), np.concatenate([p.lengths for p in parts]))
+
+    @staticmethod
     def from_arrow(column: pa.ChunkedArray) -> Ragged:
         """For any kind of list without null items. A null row is an empty one."""
         lists = column.combine_chunks()
@@ -31,7 +38,7 @@ class Ragged:
         return np.concatenate([[0], np.cumsum(self.lengths)])
 
     def to_arrow(self) -> pa.Array:
-        return pa.ListArray.from_arrays(pa.array(self.offsets(), pa.int32()), pa.array(self.values))
+        return pa.ListArray.from_arrays(pa.array(self.offsets(), pa.int32()), to_arrow(self.values))
 
     def spans(self, starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> Ragged:
         """Rows that are these stretches of `values`."""
@@ -43,9 +50,10 @@ class Ragged:
         if not ids:
             return self
         edges = self.offsets()
-        places = (edges[1:] if at_end else edges[:-1])[where]
-        inserted = np.tile(np.array(ids, self.values.dtype), len(places))
-        values = np.insert(self.values, np.repeat(places, len(ids)), inserted)
+        places = [0, *(edges[1:] if at_end else edges[:-1])[where].tolist(), len(self.values)]
+        pieces = [np.array(ids, self.values.dtype)] * (2 * len(places) - 3)
+        pieces[::2] = [self.values[start:stop] for start, stop in pairwise(places)]
+        values = np.concatenate(pieces)
         return Ragged(values, self.lengths + len(ids) * where)
 
     def ending_in(self, value: int) -> NDArray[np.bool_]:

@@ -78,10 +78,10 @@ class Tokenize(Step):
             context.tick()
             some = texts.slice(start, stop - start).to_pylist()
             if len(some) == 1:
-                rows = Ragged.of([engine.encode(some[0], context.tick, self._split_special)])
+                chunks.append(Ragged.of([engine.encode(some[0], context.tick, self._split_special)]))
             else:
-                rows = engine.encode_batch(some, self._split_special)
-            chunks.append(self._finished(rows, engine, counts).to_arrow())
+                chunks.append(engine.encode_batch(some, self._split_special))
+        ids = self._finished(Ragged.join(chunks), engine, counts).to_arrow() if chunks else None
 
         for index in np.flatnonzero(~usable).tolist():
             value = to_values(batch.table[self._settings.column].slice(index, 1))[0]
@@ -89,11 +89,11 @@ class Tokenize(Step):
             context.reject(batch, index, f"the column {self._settings.column!r} is {found}, not text")
         for what, number in counts.items():
             context.count(what, number)
-        if not chunks:
+        if ids is None:
             return []
         kept = batch.keep(usable)
         schema = self.output_schema(batch.table.schema)
-        return [kept.holding(with_columns(kept.table, schema, {"input_ids": pa.chunked_array(chunks)}))]
+        return [kept.holding(with_columns(kept.table, schema, {"input_ids": ids}))]
 
     def _frame(self, engine: Engine) -> tuple[list[int], list[int], int | None]:
         """The ids before and after every text, and the end token for a text that does not end in it."""
