@@ -12,7 +12,7 @@ demo: $(VENV)/installed
 	$(VENV)/bin/python configs/read_demo.py
 
 test: $(VENV)/installed-dev
-	SHARDWRIGHT_TEST_TOKENIZERS_1=$(CURDIR)/$(TOKENIZERS_1) $(VENV)/bin/python -m pytest $(TESTS)
+	SHARDWRIGHT_TEST_TOKENIZERS_1=$(CURDIR)/$(TOKENIZERS_1) $(VENV)/bin/python -m pytest -n 2 --dist loadgroup $(TESTS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

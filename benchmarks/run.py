@@ -42,16 +42,17 @@ def agree(*timings: Timing) -> None:
 
 def table(title: str, timings: Sequence[Timing], sizes: Sequence[float], unit: str = "MB") -> None:
     """`sizes` is the work of each timing. Ratios are of rates, against the first."""
-    header = f"| tool | {unit} | time | {unit}/s | ours is | CPU | worker memory |"
-    print(f"\n### {title}\n\n{header}\n{'|---' * 7}|")
+    header = f"| tool | {unit} | time | {unit}/s | ours is | CPU | a worker | the flow's process |"
+    print(f"\n### {title}\n\n{header}\n{'|---' * 8}|")
     for timing, size in zip(timings, sizes, strict=True):
-        rate, memory = (
-            size / timing.seconds,
-            f"{timing.worker_memory / 1e6:.0f} MB" * bool(timing.worker_memory),
-        )
+        rate = size / timing.seconds
         ratio = sizes[0] / timings[0].seconds / rate
-        cells = [timing.name, size, timing, f"{rate:.4g}", f"{ratio:.2f}x", f"{timing.cpu:.1f} s", memory]
-        print(f"| {' | '.join(map(str, cells))} |")
+        cells = [timing.name, size, timing, f"{rate:.4g}", f"{ratio:.2f}x", f"{timing.cpu:.1f} s"]
+        ours_alone = [
+            f"{timing.worker_memory / 1e6:.0f} MB",
+            f"{timing.own_cpu:.1f} s, {timing.memory / 1e6:.0f} MB",
+        ]
+        print(f"| {' | '.join(map(str, cells + (ours_alone if timing.worker_memory else ['', ''])))} |")
     sys.stdout.flush()
 
 
@@ -174,7 +175,7 @@ def fixed() -> None:
         [1] * 3,
         "rows",
     )
-    counts = [1000, 10_000]
+    counts = [200, 1000, 10_000]  # Up to 200, each has a task run of its own.
     timings = measure(*(ours(corpus.jsonl(count / 1000, count)) for count in counts))
     table("Small files", timings, counts, "files")
 
@@ -208,10 +209,13 @@ def s3() -> None:
         options = services.s3_options(endpoint)
         os.environ["BENCH_S3"] = json.dumps(options)
         (filesystem := s3fs.S3FileSystem(**options)).mkdir("bench")
-        for file in corpus.jsonl(2000).iterdir():
+        for file in corpus.jsonl(1000).iterdir():
             filesystem.put_file(str(file), f"bench/raw/{file.name}")
         source = {"paths": "s3://bench/raw", "storage_options": options}
-        side_by_side("Load JSONL from S3", 2000, ours(source), peer("datasets_load", "s3://bench/raw"))
+        # Offline, `datasets` refuses every URL. Its one other request counts the download.
+        online = {"HF_DATASETS_OFFLINE": "", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+        datasets = replace(peer("datasets_load", "s3://bench/raw"), environment=online)
+        side_by_side("Load JSONL from S3", 1000, ours(source), datasets)
 
 
 @suite
@@ -228,8 +232,7 @@ def scale() -> None:
     opened = time.perf_counter()
     count = sum(batch.num_rows for batch in rows.batches(1024, format="arrow"))
     print(
-        f"\nThe flow's process peaked at {first.memory / 1e6:.0f} MB. The manifest has "
-        f"{(OUTPUT / 'manifest.json').stat().st_size / 1e6:.1f} MB and opens in {opened - began:.2f} s; "
+        f"\nThe manifest has {(OUTPUT / 'manifest.json').stat().st_size / 1e6:.1f} MB and opens in {opened - began:.2f} s; "
         f"reading its {count:,} rows takes {time.perf_counter() - opened:.1f} s."
     )
 

@@ -46,8 +46,9 @@ class Timing:
     cpu_runs: list[float] = field(default_factory=list)
     # The peak of the largest Dask worker together with its child, in bytes.
     worker_memory: int = 0
-    # The peak of the process that was started.
+    # Of the process that was started, in the last run: its peak, and its seconds up to its last half.
     memory: int = 0
+    own_cpu: float = 0
     digest: list[int] | None = None
     # The last line of its error, for a tool that may fail.
     failure: str = ""
@@ -154,7 +155,8 @@ def _watch_memory(pid: int, timing: Timing) -> None:
         process = psutil.Process(pid)
         while process.is_running():
             time.sleep(0.5)
-            timing.memory = max(timing.memory, _peak_memory(process))
+            timing.memory = _peak_memory(process) or timing.memory
+            timing.own_cpu = sum(process.cpu_times()[:2])
             for worker in process.children():
                 with suppress(psutil.Error):
                     if "local_workers" in " ".join(worker.cmdline()):

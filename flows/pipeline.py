@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from shardwright.flows.server import LocalServer
 
 FLOW_NAME = "shardwright"
+# How long a server that has just answered gets to start the flow.
+_START_SECONDS = 60
 # How long a finished run waits for Prefect to take note, and how long an interrupted one does.
 _RECORD_SECONDS = 15
 _RECORD_SECONDS_WHEN_STOPPED = 2.2
@@ -94,7 +96,10 @@ def run_flow(run: Run, shards: Shards, server: LocalServer | None) -> None:
             connection.require_server(monitor.tick)
         flow_thread = in_thread(build_and_record, "flow")
         recording: Stopwatch | None = None
+        starting = Stopwatch()
         while not wait([flow_thread], 0.05).done:
+            if not story.has_begun and starting.read() > _START_SECONDS:
+                break
             if run.outcome is not None or monitor.stop_reason:
                 recording = recording or Stopwatch()
                 monitor.ticks += 1
@@ -106,6 +111,8 @@ def run_flow(run: Run, shards: Shards, server: LocalServer | None) -> None:
         if problem and not nested:
             connection.flush(0.2)
     if problem and run.outcome is None:
-        raise ShardwrightError(monitor.stop_reason or f"the Prefect server did not start the run: {problem}")
+        # A flow that starts late must not publish.
+        monitor.stop_reason = monitor.stop_reason or f"the Prefect server did not start the run: {problem}"
+        raise ShardwrightError(monitor.stop_reason)
     if problem:
         monitor.warn(f"the Prefect server's record of this run is incomplete: {problem}")

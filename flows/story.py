@@ -53,6 +53,10 @@ class Story:
         self.flow_run_id = UUID(int=0)
 
     @property
+    def has_begun(self) -> bool:
+        return bool(self.flow_run_id.int)
+
+    @property
     def task_runs(self) -> int:
         return self._own_task_runs + (self._executor.task_runs if self._executor else 0)
 

@@ -19,6 +19,14 @@ for name in [name for name in os.environ if name.startswith("PREFECT_")]:
     del os.environ[name]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that need Prefect run in one process, so that they share one server and one cluster."""
+    for item in items:
+        if "prefect_api" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("prefect"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def homes(tmp_path_factory):
     """No test touches the developer's own Prefect database or caches."""

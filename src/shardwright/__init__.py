@@ -1,6 +1,7 @@
 """Raw training data in, a validated Arrow cache out.
 
-The names in `__all__` are the whole public API. Every module below this one is private.
+The public API is the names in `__all__`, and for work pools the flow `flows.deployed.build`.
+All else below this module is private.
 """
 
 from importlib import import_module

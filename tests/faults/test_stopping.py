@@ -7,7 +7,7 @@ import pytest
 
 from support import prefect_api as api
 from support.jobs import build
-from support.services import free_port
+from support.services import free_port, wait_for
 
 # The last file waits, holding the GIL and with a process of its own, until the test lets it go.
 WAITING = """
@@ -20,12 +20,18 @@ WAITING = """
 """
 
 
+def has_begun(server, name):
+    """The shards start before the flow does."""
+    return any(api.task_runs(server, run["id"]) for run in api.flow_runs(server, name))
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_signal_leaves_no_process_and_the_next_run_builds_only_the_rest(project, orchestra, number):
     rows, name = project.data(), f"stopped-by-{number.name}"
     project.mapping(WAITING, name=name, run={"workers": 1})
     process = project.start("run", "job.yaml")
     project.wait_for_file("waiting")
+    wait_for(lambda: has_begun(orchestra, name))
     process.send_signal(number)
     project.finish(process, -signal.SIGKILL if number == signal.SIGKILL else 130)
     project.assert_no_orphans()
@@ -60,6 +66,7 @@ def test_cancelling_in_prefect_stops_the_workers(project, orchestra):
     project.mapping(WAITING, name="cancelled")
     process = project.start("run", "job.yaml")
     project.wait_for_file("waiting")
+    wait_for(lambda: has_begun(orchestra, "cancelled"))
     [run] = api.flow_runs(orchestra, "cancelled")
     api.call(orchestra, f"flow_runs/{run['id']}/set_state", {"state": {"type": "CANCELLING"}})
     assert "cancelled in Prefect" in project.finish(process, 1).stderr
@@ -81,12 +88,10 @@ def test_run_with_no_server_starts_its_own_and_leaves_nothing(project, prefect_a
 
 def test_frozen_prefect_server_does_not_keep_a_script_from_publishing_and_exiting(project, prefect_api):
     rows = project.data()
-    project.mapping(
-        "def step(row):\n    while once('waiting') or not (HERE / 'go').exists(): time.sleep(0.1)"
-    )
+    project.mapping("def step(row):\n    while not (HERE / 'go').exists(): time.sleep(0.1)", name="frozen")
     project.write("script.py", "import shardwright as sw\nprint(sw.run('job.yaml').rows)")
     process = project.start(program=["script.py"])
-    project.wait_for_file("waiting")
+    wait_for(lambda: has_begun(prefect_api, "frozen"))  # The shared server has the same database.
     project.processes("flows.server")[0].suspend()
     project.write("go", "")
     done = project.finish(process)
@@ -100,6 +105,8 @@ def test_absent_prefect_server_is_an_error(project, monkeypatch):
     project.job()
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     assert "does not answer" in project.cli("run", "job.yaml", status=1).stderr
+    assert not (project.cache / "manifest.json").exists()
+    project.assert_no_orphans()
 
 
 def test_full_disk_is_named_and_leaves_the_last_version_whole(project, orchestra):

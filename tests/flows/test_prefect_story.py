@@ -107,3 +107,37 @@ def test_load_dataset_keeps_sources_apart_in_one_cache_dir(project):
     assert list(sw.load_dataset("data/0.jsonl", cache_dir="caches")) == rows[:10]
     both = {"train": "data/1.jsonl", "test": ["data/2.jsonl"]}
     assert list(sw.load_dataset(both, split="test", cache_dir="caches")) == rows[20:]
+
+
+def test_shards_that_ran_before_the_flow_began_get_their_task_runs_logs_and_retries(project, orchestra):
+    rows = project.data()
+    code = """
+        def step(row):
+            if row["id"] == 0:
+                print("said early")
+            if row["id"] == 15 and once("died"):
+                os._exit(1)
+    """
+    project.mapping(code, run={"workers": 1})
+    script = """
+        import os, sys, time, shardwright as sw
+
+        def delay_prefect(event, details):
+            while event == "import" and details[0] == "prefect" and not os.path.exists("died"):
+                time.sleep(0.05)
+
+        sys.addaudithook(delay_prefect)
+        print(sw.run("job.yaml").flow_run_id)
+    """
+    project.write("script.py", script)
+    run = project.cli(program=["script.py"]).stdout.strip()
+    assert project.rows() == rows
+    attempts = {"plan": 1, "data/0.jsonl": 1, "data/1.jsonl": 2, "data/2.jsonl": 1, "concat": 1, "publish": 1}
+    wait_for(
+        lambda: (
+            {t["name"]: t["run_count"] for t in api.task_runs(orchestra, run) if t["end_time"]} == attempts
+        )
+    )
+    log = "\n".join(api.logs(orchestra, run))
+    for text in ("3 new or changed", "said early", "while Prefect was starting", "retrying"):
+        assert text in log

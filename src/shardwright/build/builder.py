@@ -67,13 +67,11 @@ class Builder:
                     shard.piece = dataclasses.replace(shard.piece, lines_before=lines)
 
     def _source_units(self, stage: Stage) -> list[Unit]:
-        # Each task takes a copy along, and the paths may be thousands.
-        source = self.plan.job.source.model_copy(update={"paths": {}})
         return [
             Unit(
                 shard,
                 digest(stage.key, piece_key(self.plan, piece)),
-                SourceFeed(piece, source, self._max_rows),
+                SourceFeed(piece, self.plan.portable_source, self._max_rows),
             )
             for shard in self.shards
             if (piece := shard.piece)

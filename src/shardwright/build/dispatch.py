@@ -75,7 +75,7 @@ class Dispatcher:
         unknown = [(shard, shard.piece) for shard in shards if shard.lines is None and shard.piece]
         tasks = [
             CountLinesTask(
-                shard.label, digest("lines", piece_key(plan, piece)), plan.store, piece, plan.job.source
+                shard.label, digest("lines", piece_key(plan, piece)), plan.store, piece, plan.portable_source
             )
             for shard, piece in unknown
         ]

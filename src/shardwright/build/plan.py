@@ -14,6 +14,7 @@ from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.job.model import Job, RunSettings
+from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.sources.listing import list_files
 from shardwright.sources.piece import Listing, SourceFile
@@ -41,6 +42,11 @@ class Plan:
     def secrets(self) -> frozenset[str]:
         """The job's own. A worker knows those of its environment, and the flow's are not sent to it."""
         return frozenset(self.job.own_secrets())
+
+    @cached_property
+    def portable_source(self) -> Source:
+        """For each task to take along: without the paths, which may be thousands."""
+        return self.job.source.model_copy(update={"paths": {}})
 
     @cached_property
     def source_key(self) -> str:

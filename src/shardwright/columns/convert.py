@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,9 +29,12 @@ def to_columns(table: pa.Table | pa.RecordBatch) -> dict[str, list[Any]]:
 
 
 def to_rows(table: pa.Table | pa.RecordBatch) -> list[dict[str, Any]]:
-    columns = to_columns(table)
+    return transposed(to_columns(table), table.num_rows)
+
+
+def transposed(columns: Mapping[str, Sequence[Any]], rows: int) -> list[dict[str, Any]]:
     if not columns:
-        return [{} for _ in range(table.num_rows)]
+        return [{} for _ in range(rows)]
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

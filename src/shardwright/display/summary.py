@@ -47,6 +47,8 @@ def remarks(report: Report, location: str) -> list[str]:
     ]
     lines += report.notes
     for step in report.steps:
+        if note := step.details.get("note"):
+            lines.append(f"{step.step}: {note}")
         lines += [
             f"{step.step}: {pair['removed']} is a copy of {pair['kept']}"
             for pair in step.details.get("examples", ())[:3]

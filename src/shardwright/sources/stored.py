@@ -16,7 +16,7 @@ from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.piece import SourceFile
 
-_REQUEST_BYTES = 8 << 20
+_REQUEST_BYTES = 16 << 20
 _REQUESTS_AHEAD = 3
 _TAIL_BYTES = 64 << 10
 _HTTP_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}

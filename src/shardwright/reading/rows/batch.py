@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.columns.convert import Column, from_values, make_table, to_values
+from shardwright.columns.convert import Column, from_values, make_table, to_values, transposed
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
 from shardwright.columns.shape import Shape, column_type
 from shardwright.errors import ShardwrightError
@@ -74,10 +74,7 @@ class Batch:
         return {name: self.values(name) for name in self.columns}
 
     def to_rows(self) -> list[dict[str, Any]]:
-        columns = self.to_columns()
-        if not columns:
-            return [{} for _ in range(self.rows)]
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return transposed(self.to_columns(), self.rows)
 
     def arrow(self, name: str) -> Column:
         column = self.column(name)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.block import ColumnBlock, Lines
+from shardwright.columns.convert import transposed
 from shardwright.errors import DataError
 from shardwright.job.steps import MapSettings
 from shardwright.steps.base import Batch, StepContext, require_columns
@@ -76,9 +77,7 @@ class Map(UserCall):
 
     def _map_rows(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
         given = PythonBatch(batch.table)
-        names = list(given.argument)
-        rows = [dict(zip(names, row, strict=True)) for row in zip(*given.argument.values(), strict=True)]
-        results = self._call_rows(batch, context, self._map_row, rows or [{} for _ in range(len(batch))])
+        results = self._call_rows(batch, context, self._map_row, transposed(given.argument, len(batch)))
         kept = np.fromiter(results, np.int64, len(results))
         if len(kept) < len(batch):
             given.narrow(kept)
