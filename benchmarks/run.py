@@ -231,8 +231,9 @@ def scale() -> None:
     rows = sw.open_dataset(OUTPUT)
     opened = time.perf_counter()
     count = sum(batch.num_rows for batch in rows.batches(1024, format="arrow"))
+    megabytes = (OUTPUT / "manifest.json").stat().st_size / 1e6
     print(
-        f"\nThe manifest has {(OUTPUT / 'manifest.json').stat().st_size / 1e6:.1f} MB and opens in {opened - began:.2f} s; "
+        f"\nThe manifest has {megabytes:.1f} MB and opens in {opened - began:.2f} s; "
         f"reading its {count:,} rows takes {time.perf_counter() - opened:.1f} s."
     )
 

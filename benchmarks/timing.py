@@ -46,7 +46,7 @@ class Timing:
     cpu_runs: list[float] = field(default_factory=list)
     # The peak of the largest Dask worker together with its child, in bytes.
     worker_memory: int = 0
-    # Of the process that was started, in the last run: its peak, and its seconds up to its last half.
+    # Of the process that was started, in the last run: its peak, and its CPU at the last look.
     memory: int = 0
     own_cpu: float = 0
     digest: list[int] | None = None
