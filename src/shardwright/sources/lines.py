@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,7 @@ from shardwright.sources import limits
 from shardwright.sources.progress import Reading
 
 Offsets = NDArray[np.int64]
-_SAMPLE_BYTES = 16 << 10
-_LONG_LINE = 800
+_SCAN_BYTES = 8 << 20
 # A mask of this size stays in the processor's cache.
 _MASK_BYTES = 256 << 10
 
@@ -68,12 +67,10 @@ def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") ->
 
 def _find_line_ends(data: bytes, end: bytes) -> Offsets:
     """Where lines are long, skipping from one end to the next beats testing every byte."""
-    if len(data) <= _SAMPLE_BYTES or data.count(end, 0, _SAMPLE_BYTES) > _SAMPLE_BYTES // _LONG_LINE:
-        return find_all(data, end)
-    ends, at, find = [], -1, partial(data.find, end[0])
-    while (at := find(at + 1)) >= 0:
-        ends.append(at)
-    return np.array(ends, np.int64)
+    if end == b"\n" and len(data) <= _SCAN_BYTES and data.count(end, 0, 1 << 14) < 32 and len(data) > 1 << 14:
+        ends: Offsets = np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
+        return ends
+    return find_all(data, end)
 
 
 def _whole_lines(chunks: Iterator[bytes], end: bytes) -> Iterator[tuple[bytes, bool]]:
