@@ -73,8 +73,8 @@ class Story:
 
     def name_run(self) -> None:
         """Prefect makes up a name for each run of a deployment."""
-        with suppress(Exception), get_client(sync_client=True) as client:
-            client.set_flow_run_name(UUID(flow_run.id), self._run.job.name)
+        with suppress(Exception):
+            _client().set_flow_run_name(UUID(flow_run.id), self._run.job.name)
 
     def _log(self, level: int, text: str) -> None:
         try:

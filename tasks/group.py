@@ -62,13 +62,12 @@ class Group:
         self.label = tasks[0].label + (f" and {counted(self.size - 1, 'more shard')}" if tasks[1:] else "")
         self.is_over = False
         self.abandoned = False
-        # When its first attempt began, if that was before the flow did.
+        # When an attempt began that no task run has taken over yet.
         self.early_start: float | None = None
         self._cluster, self._post = cluster, post
         self._left = deque(Attempts(task, job.run) for task in tasks)
         self._failure = ""
         self._reports: queue.SimpleQueue[Remark | Event | Verdict] = queue.SimpleQueue()
-        self._is_under_way = False
 
     def start_early(self) -> None:
         self.early_start = time.monotonic()
@@ -76,11 +75,11 @@ class Group:
 
     def attempt(self) -> Iterator[Remark | Event | Verdict]:
         """Make an attempt, or take over the early one, and yield what it reports, the verdict last."""
-        if not self._is_under_way:
+        if self.early_start is None:
             self._start()
+        self.early_start = None
         while not isinstance(report := self._reports.get(), Verdict):
             yield report
-        self._is_under_way = False
         yield report
 
     def end(self, error: BaseException | None = None) -> None:
@@ -90,7 +89,6 @@ class Group:
             self._post(error or self)
 
     def _start(self) -> None:
-        self._is_under_way = True
         in_thread(lambda: self._reports.put(self._run()), "attempt")
 
     def _check(self) -> None:

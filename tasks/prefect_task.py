@@ -53,7 +53,7 @@ def _attempt() -> State | None:
     group = _group.get()
     redact = group.monitor.redact
     if group.early_start is not None:
-        head_start, group.early_start = time.monotonic() - group.early_start, None
+        head_start = time.monotonic() - group.early_start
         get_run_logger().info("began %.1f s earlier, while Prefect was starting", head_start)
     for report in group.attempt():
         if isinstance(report, Remark):
