@@ -18,9 +18,9 @@ from prefect.states import Failed
 from pydantic import BaseModel, ConfigDict, Field, model_serializer
 from pydantic.json_schema import SkipJsonSchema
 
-from shardwright.build.monitor import Stopped
-from shardwright.build.result import RunResult
-from shardwright.build.watching import watched
+from shardwright.coordinator.monitor import Stopped
+from shardwright.coordinator.result import RunResult
+from shardwright.coordinator.watching import watched
 from shardwright.display.progress import show_progress
 from shardwright.display.summary import run_summary
 from shardwright.errors import JobError

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shardwright.background import in_thread
-from shardwright.build.builder import Builder
-from shardwright.build.plan import Plan
-from shardwright.build.session import build_shards, claim_output
 from shardwright.cache.leases import Lease
+from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.plan import Plan
+from shardwright.coordinator.session import build_shards, claim_output
 from shardwright.flows.run import START_SECONDS, Run
 from shardwright.tasks.dask_executor import DaskExecutor
 

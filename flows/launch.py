@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from shardwright.build.result import RunResult
-from shardwright.build.watching import watched
+from shardwright.coordinator.result import RunResult
+from shardwright.coordinator.watching import watched
 from shardwright.display.progress import show_progress
 from shardwright.display.summary import run_summary
 from shardwright.errors import ShardwrightError

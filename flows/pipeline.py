@@ -11,17 +11,17 @@ from prefect import State, flow
 from prefect.states import Cancelled, Completed, Failed
 
 from shardwright.background import Stopwatch, in_thread
-from shardwright.build.concat import concat
-from shardwright.build.monitor import Stopped
-from shardwright.build.result import RunResult
-from shardwright.build.session import publish_build
-from shardwright.build.workspace import explain_full_disk
+from shardwright.coordinator.concat import concat
+from shardwright.coordinator.monitor import Stopped
+from shardwright.coordinator.result import RunResult
+from shardwright.coordinator.session import publish_build
 from shardwright.display.summary import headline
 from shardwright.errors import ShardwrightError, printable
 from shardwright.flows import connection
 from shardwright.flows.head_start import Shards
 from shardwright.flows.run import Run
 from shardwright.flows.story import Story
+from shardwright.shard.workspace import explain_full_disk
 
 if TYPE_CHECKING:
     from shardwright.flows.server import LocalServer

@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shardwright.build.monitor import Listener, Monitor, Stopped
-from shardwright.build.plan import Plan, make_plan
-from shardwright.build.result import RunResult, finished_result
+from shardwright.coordinator.monitor import Listener, Monitor, Stopped
+from shardwright.coordinator.plan import Plan, make_plan
+from shardwright.coordinator.result import RunResult, finished_result
 from shardwright.job.model import Job
 from shardwright.steps.registry import check_steps
 

@@ -21,7 +21,7 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed, Failed
 
 from shardwright.background import in_thread
-from shardwright.build.result import RunResult
+from shardwright.coordinator.result import RunResult
 from shardwright.display.markdown import markdown_summary
 from shardwright.display.progress import describe_progress
 from shardwright.display.summary import run_summary

@@ -5,11 +5,18 @@ from __future__ import annotations
 import pickle
 from collections import Counter
 
-from shardwright.build.pulse import READING, Position
-from shardwright.build.task import Lessons, Outcome, Rows, Task
-from shardwright.errors import CodeError, DataError, Mishap, SetupError, ShardwrightError, describe_place
+from shardwright.errors import (
+    CodeError,
+    DataError,
+    SetupError,
+    ShardwrightError,
+    TransientError,
+    describe_place,
+)
 from shardwright.job.model import RunSettings
 from shardwright.job.units import counted
+from shardwright.shard.heartbeat import READING, Position
+from shardwright.shard.task import Outcome, RetryHints, RowRange, Task
 from shardwright.tasks.messages import Ended, Returned
 
 _FIRST_BACKOFF = 0.5
@@ -28,17 +35,17 @@ class Attempts:
     def __init__(self, task: Task, settings: RunSettings) -> None:
         self.task = task
         self._settings = settings
-        self._lessons = Lessons()
+        self._hints = RetryHints()
         # Failures by the rows in hand, or under None where no row can be to blame.
-        self._strikes: Counter[Rows | None] = Counter()
+        self._strikes: Counter[RowRange | None] = Counter()
         self.made = 0
         self.seconds = 0.0
         # Why the last attempt failed, on one line.
         self.reason = ""
 
     def payload(self) -> bytes:
-        self._lessons.last_attempt = self._strikes.total() >= self._settings.retries
-        return pickle.dumps((self.task, self._lessons))
+        self._hints.last_attempt = self._strikes.total() >= self._settings.retries
+        return pickle.dumps((self.task, self._hints))
 
     @property
     def backoff(self) -> float:
@@ -63,7 +70,7 @@ class Attempts:
         cause = error.cause if isinstance(error, DataError) else str(error)
         place = describe_place(self.task.label, getattr(error, "line", None))
         self.reason = f"{place}: {cause}"
-        if not isinstance(error, CodeError | Mishap | SetupError):
+        if not isinstance(error, CodeError | TransientError | SetupError):
             return error
         self._strikes[None] += 1
         return error if self._strikes.total() > self._settings.retries else None
@@ -73,7 +80,7 @@ class Attempts:
         at = ending.at
         self.reason = f"{self.describe(at)}: {ending.cause}"
         cause = f"{ending.cause}, while {self.task.activity(at)}"
-        rows = Rows(at.phase, at.row, at.size, at.line)
+        rows = RowRange(at.phase, at.row, at.size, at.line)
         # Halving a batch that hangs would cost a stall_timeout for each step of the search.
         traceable = at.size > 0 and (ending.how == "died" or (ending.how == "stalled" and at.size == 1))
         advice = _ADVICE.get(ending.how, "")
@@ -103,12 +110,12 @@ class Attempts:
             advice=advice,
         )
 
-    def _learn(self, rows: Rows, cause: str) -> bool:
+    def _learn(self, rows: RowRange, cause: str) -> bool:
         if rows.size > 1:
-            self._lessons.suspects.append(rows)
+            self._hints.suspects.append(rows)
             self.reason += "; trying its rows one by one"
             return True
-        poison = self._lessons.poison
+        poison = self._hints.poison
         poison[rows] = cause
         self.reason += "; setting the row aside"
         recent = {(rows.step, rows.row - back) for back in range(_POISON_IN_A_ROW)}

@@ -14,8 +14,8 @@ import sys
 import traceback
 from importlib import import_module
 
-from shardwright.build.pulse import PULSE_BYTES, Pulse
-from shardwright.errors import Mishap, ShardwrightError
+from shardwright.errors import ShardwrightError, TransientError
+from shardwright.shard.heartbeat import HEARTBEAT_BYTES, Heartbeat
 from shardwright.tasks.messages import FRAME_LENGTH, LOG_MARK
 
 # Ignored by default, so it is harmless before the handler is in place.
@@ -26,14 +26,14 @@ _CHATTY_LIBRARIES = ("aiobotocore", "botocore", "httpx", "httpx2", "numexpr", "u
 class _ImportTicker:
     """Importing a large library takes long, but it moves."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._pulse = pulse
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
         self._asked: set[str] = set()
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> None:
         if fullname not in self._asked:  # A loop that keeps trying a missing module does not move.
             self._asked.add(fullname)
-            self._pulse.tick()
+            self._heartbeat.tick()
 
 
 class _MarkedFormatter(logging.Formatter):
@@ -49,27 +49,27 @@ def _forward_logging() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
-def _run(payload: bytes, pulse: Pulse) -> object:
+def _run(payload: bytes, heartbeat: Heartbeat) -> object:
     try:
-        task, lessons = pickle.loads(payload)
-        return task.run(pulse, lessons)
+        task, hints = pickle.loads(payload)
+        return task.run(heartbeat, hints)
     except ShardwrightError as error:
         return error
     except Exception as error:
         # A failed read or write speaks for itself. Anything else is a bug, or a store's own error.
         trace = "" if isinstance(error, OSError) else traceback.format_exc()
-        return Mishap(f"{type(error).__name__}: {error}", trace=trace)
+        return TransientError(f"{type(error).__name__}: {error}", trace=trace)
 
 
-def main(channel_fd: int, pulse_fd: int, stack_fd: int) -> None:
+def main(channel_fd: int, heartbeat_fd: int, stack_fd: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A death like any other, with no traceback of ours.
     faulthandler.enable(stack_fd)
     faulthandler.register(STACK_SIGNAL, stack_fd)
-    pulse = Pulse(mmap.mmap(pulse_fd, PULSE_BYTES))
-    sys.meta_path.insert(0, _ImportTicker(pulse))
+    heartbeat = Heartbeat(mmap.mmap(heartbeat_fd, HEARTBEAT_BYTES))
+    sys.meta_path.insert(0, _ImportTicker(heartbeat))
     _forward_logging()
     gc.disable()
-    import_module("shardwright.build.shard")
+    import_module("shardwright.shard.shard_task")
     gc.freeze()
     gc.enable()
     # Rows are many small containers without cycles, which the default threshold scans over and over.
@@ -80,7 +80,7 @@ def main(channel_fd: int, pulse_fd: int, stack_fd: int) -> None:
     channel.set_inheritable(False)
     incoming = channel.makefile("rb")
     while header := incoming.read(FRAME_LENGTH.size):
-        outcome = _run(incoming.read(FRAME_LENGTH.unpack(header)[0]), pulse)
+        outcome = _run(incoming.read(FRAME_LENGTH.unpack(header)[0]), heartbeat)
         reply = bytes([isinstance(outcome, BaseException)]) + pickle.dumps(outcome)
         del outcome  # An error's traceback holds the shard's batches.
         channel.sendall(FRAME_LENGTH.pack(len(reply)) + reply)

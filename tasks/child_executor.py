@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from shardwright.build.monitor import Monitor
-from shardwright.build.task import Outcome, Task
+from shardwright.coordinator.monitor import Monitor
 from shardwright.job.model import RunSettings
+from shardwright.shard.task import Outcome, Task
 from shardwright.tasks.attempts import Attempts
 from shardwright.tasks.messages import Beat, Limits, Message, Stuck
 from shardwright.tasks.supervisor import Child

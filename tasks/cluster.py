@@ -22,9 +22,9 @@ from distributed import Client, KilledWorker, Scheduler
 
 from shardwright import __version__
 from shardwright.background import Stopwatch
-from shardwright.build.pulse import Position
 from shardwright.errors import ShardwrightError
 from shardwright.job.units import format_duration
+from shardwright.shard.heartbeat import Position
 from shardwright.tasks.local_workers import LOOPBACK, QUIET_DASK, LocalWorkers
 from shardwright.tasks.messages import Ended, Limits, Message, Order, Returned, Stuck
 from shardwright.tasks.worker import carry_out, dismiss_children

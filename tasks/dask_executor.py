@@ -16,9 +16,9 @@ from functools import partial
 from typing import Any
 
 from shardwright.background import in_thread
-from shardwright.build.monitor import Monitor
-from shardwright.build.task import Outcome, Task
+from shardwright.coordinator.monitor import Monitor
 from shardwright.job.model import Job
+from shardwright.shard.task import Outcome, Task
 from shardwright.tasks.cluster import Cluster
 from shardwright.tasks.group import Finished, Group, News
 from shardwright.tasks.grouping import Grouping

@@ -11,11 +11,11 @@ from contextlib import closing
 from typing import Literal, NamedTuple, TypeAlias
 
 from shardwright.background import in_thread
-from shardwright.build.monitor import Monitor, Stopped
-from shardwright.build.task import Outcome, Task
+from shardwright.coordinator.monitor import Monitor, Stopped
 from shardwright.errors import ShardwrightError
 from shardwright.job.model import Job
 from shardwright.job.units import counted, format_duration
+from shardwright.shard.task import Outcome, Task
 from shardwright.tasks.attempts import Attempts
 from shardwright.tasks.cluster import Cluster, ClusterError, NeverStarted
 from shardwright.tasks.messages import Beat, Ended, Returned, Stuck

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from shardwright.build.task import Task
+from shardwright.shard.task import Task
 
 # Up to this many tasks, each small one has a task run of its own, since the UI is clearer so.
 _UNGROUPED_TASKS = 200

@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from shardwright.build.pulse import Position
+from shardwright.shard.heartbeat import Position
 
 FRAME_LENGTH = struct.Struct("<Q")
 # Starts a line of the child's output that is a log record: its level, a space, its text as JSON.

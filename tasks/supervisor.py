@@ -20,9 +20,14 @@ from typing import IO
 import psutil
 
 from shardwright.background import Stopwatch
-from shardwright.build import pulse
-from shardwright.build.pulse import PULSE_BYTES, Position, Pulse
 from shardwright.job.units import format_duration, format_size
+from shardwright.shard.heartbeat import (
+    HEARTBEAT_BYTES,
+    LOADING_CODE,
+    STARTING,
+    Heartbeat,
+    Position,
+)
 from shardwright.tasks.child import STACK_SIGNAL
 from shardwright.tasks.child_output import OutputLines, format_stack
 from shardwright.tasks.lifeline import TiedProcess
@@ -59,8 +64,8 @@ class Child:
             self._files.enter_context(ours).setblocking(False)
         self._stacks = self._files.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
         with theirs, their_output, _shared_file() as memory:
-            memory.truncate(PULSE_BYTES)
-            self._pulse = Pulse(mmap.mmap(memory.fileno(), PULSE_BYTES))
+            memory.truncate(HEARTBEAT_BYTES)
+            self._heartbeat = Heartbeat(mmap.mmap(memory.fileno(), HEARTBEAT_BYTES))
             shared = (theirs.fileno(), memory.fileno(), self._stacks.fileno())
             self._process = TiedProcess(
                 "shardwright.tasks.child",
@@ -83,13 +88,13 @@ class Child:
 
     def run(self, task: bytes, limits: Limits, tell: Callable[[Message], None]) -> Returned | Ended:
         """`tell` is called a few times a second, and may raise to abandon the task."""
-        self._pulse.reset()
+        self._heartbeat.reset()
         output, began = OutputLines(), time.monotonic()
         try:
             ending = self._watch(task, limits, output, tell)
             self._read_output(output)
             if lines := output.take(all_of_it=True):
-                tell(Beat(self._pulse.read(), lines))
+                tell(Beat(self._heartbeat.read(), lines))
         except BaseException:
             self.close()
             raise
@@ -121,7 +126,7 @@ class Child:
                 if body > 0 and body == FRAME_LENGTH.unpack_from(reply)[0]:
                     return Returned(bytes(reply[-body + 1 :]), bool(reply[-body]))
 
-                at = self._pulse.read()
+                at = self._heartbeat.read()
                 if at != last:
                     last, warned, silence = at, False, Stopwatch()
                 if not alive:
@@ -186,14 +191,14 @@ class Child:
 
 
 def _shared_file() -> IO[bytes]:
-    """In memory where that can be had, so that a full disk cannot fault a write to the pulse."""
+    """In memory where that can be had, so that a full disk cannot fault a write to the heartbeat."""
     if sys.platform == "linux":
-        return open(os.memfd_create("pulse"), "r+b")
+        return open(os.memfd_create("heartbeat"), "r+b")
     return tempfile.TemporaryFile()
 
 
 def _allowance(limits: Limits, at: Position) -> float:
-    starting = at.phase in (pulse.STARTING, pulse.LOADING_CODE)
+    starting = at.phase in (STARTING, LOADING_CODE)
     return max(limits.stall, _MIN_STALL_WHILE_STARTING) if starting else limits.stall
 
 

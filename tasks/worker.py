@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from shardwright import __version__
-from shardwright.build.pulse import Position
+from shardwright.shard.heartbeat import Position
 from shardwright.tasks.messages import Beat, Ended, Message, Order
 from shardwright.tasks.supervisor import Child
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import make_plan
-from shardwright.build.result import RunResult, finished_result
-from shardwright.build.watching import watched
 from shardwright.cache.layout import digest
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import make_plan
+from shardwright.coordinator.result import RunResult, finished_result
+from shardwright.coordinator.watching import watched
 from shardwright.display.summary import remarks
 from shardwright.errors import printable_lines
 from shardwright.flows.launch import run_job
@@ -82,8 +82,8 @@ def _build_if_small(job: Job, monitor: Monitor) -> RunResult | None:
     changed = plan.changed_files()
     if len(changed) > _SMALL_FILES or sum(file.size for file in changed) > _SMALL_BYTES:
         return None
-    from shardwright.build.session import build_here
-    from shardwright.build.task import InlineExecutor
+    from shardwright.coordinator.session import build_here
+    from shardwright.shard.task import InlineExecutor
 
     result = build_here(plan, InlineExecutor(monitor.tick), monitor)
     for remark in filter(None, [plan.describe_left_out(), *remarks(result._manifest.report, result.output)]):

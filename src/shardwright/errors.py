@@ -65,7 +65,7 @@ class CodeError(DataError):
     """A step raised on these rows. Unlike other faults in the data, it may pass on another attempt."""
 
 
-class Mishap(DataError):
+class TransientError(DataError):
     """An attempt met a failed read or write, or an error that nobody foresaw. The next one may not."""
 
 

@@ -1,12 +1,12 @@
-from shardwright.build.pulse import Position
-from shardwright.build.side_tasks import ChoreTask
 from shardwright.job.model import RunSettings
+from shardwright.shard.heartbeat import Position
+from shardwright.shard.side_tasks import CompareTask
 from shardwright.tasks.attempts import Attempts
 from shardwright.tasks.messages import Ended
 
 
 def attempts_of(**settings):
-    return Attempts(ChoreTask("a.jsonl", "", None, None), RunSettings(**settings))
+    return Attempts(CompareTask("a.jsonl", "", None, None), RunSettings(**settings))
 
 
 def died_on(row):

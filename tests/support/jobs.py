@@ -5,13 +5,13 @@ import pickle
 from pathlib import Path
 
 import shardwright as sw
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import make_plan
-from shardwright.build.pulse import Pulse
-from shardwright.build.result import finished_result
-from shardwright.build.session import build_here
-from shardwright.build.task import Lessons
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import make_plan
+from shardwright.coordinator.result import finished_result
+from shardwright.coordinator.session import build_here
 from shardwright.job.loading import load_job
+from shardwright.shard.heartbeat import Heartbeat
+from shardwright.shard.task import RetryHints
 from shardwright.steps.registry import check_steps
 
 
@@ -21,7 +21,7 @@ class PicklingExecutor:
     def run(self, tasks, count, done):
         for task in tasks:
             try:
-                outcome = pickle.loads(pickle.dumps(task)).run(Pulse(), Lessons())
+                outcome = pickle.loads(pickle.dumps(task)).run(Heartbeat(), RetryHints())
             except sw.ShardwrightError as error:
                 outcome = error
             done(task, pickle.loads(pickle.dumps(outcome)))

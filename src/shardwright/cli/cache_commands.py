@@ -34,9 +34,9 @@ def _locate(cache: str) -> tuple[str, dict[str, Any]]:
 
 def _on_store(cache: str, work: Callable[["Store", Callable[[], None]], T]) -> T:
     """`work(store, tick)`, given up on if the store stops answering."""
-    from shardwright.build.monitor import Monitor
-    from shardwright.build.watching import watched
     from shardwright.cache.store import open_store
+    from shardwright.coordinator.monitor import Monitor
+    from shardwright.coordinator.watching import watched
 
     store, monitor = open_store(*_locate(cache)), Monitor(public_url)
     monitor.begin(f"reading {store.location}")
@@ -93,8 +93,8 @@ def verify(cache: Cache, /, *, version: Version = None, as_json: AsJson = False)
 
 def rejects(cache: Cache, /, *, version: Version = None, as_json: AsJson = False) -> None:
     """List the rows and files that were set aside."""
-    from shardwright.build.rejects import read_rejects, rejects_by_shard
     from shardwright.cache.versions import read_manifest
+    from shardwright.shard.rejects import read_rejects, rejects_by_shard
 
     manifest = _on_store(cache, lambda store, _: read_manifest(store, version))
     # A shard at a time, so that a reader who pages through the list does not count as a stall.

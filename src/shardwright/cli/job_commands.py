@@ -33,10 +33,10 @@ def plan(
     job: JobFile, /, *, overrides: Overrides = None, force: Force = False, as_json: AsJson = False
 ) -> None:
     """Say what a run would build, and why. Writes nothing."""
-    from shardwright.build.forecast import Forecast, forecast
-    from shardwright.build.monitor import Monitor
-    from shardwright.build.plan import make_plan
-    from shardwright.build.watching import watched
+    from shardwright.coordinator.forecast import Forecast, forecast
+    from shardwright.coordinator.monitor import Monitor
+    from shardwright.coordinator.plan import make_plan
+    from shardwright.coordinator.watching import watched
     from shardwright.display.summary import aligned
     from shardwright.job.loading import load_job
     from shardwright.job.units import counted
@@ -81,9 +81,9 @@ def preview(
     from shardwright.tasks.supervisor import Child
 
     with closing(Child()) as child:  # Started first, so that it imports while this process does.
-        from shardwright.build.monitor import Monitor
-        from shardwright.build.preview import preview as first_rows
-        from shardwright.build.watching import watched
+        from shardwright.coordinator.monitor import Monitor
+        from shardwright.coordinator.preview import preview as first_rows
+        from shardwright.coordinator.watching import watched
         from shardwright.job.loading import load_job
         from shardwright.tasks.child_executor import ChildExecutor
 
@@ -105,8 +105,8 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a commented job file from a look at the data."""
-    from shardwright.build.monitor import Monitor
-    from shardwright.build.watching import watched
+    from shardwright.coordinator.monitor import Monitor
+    from shardwright.coordinator.watching import watched
     from shardwright.job.secrets import public_url
     from shardwright.sources.suggest import suggest_job
 

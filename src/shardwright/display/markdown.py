@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from shardwright.build.rejects import read_rejects, rejects_by_shard
-from shardwright.build.result import RunResult
 from shardwright.cache.store import open_store
+from shardwright.coordinator.result import RunResult
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
 from shardwright.display.summary import headline, remarks, row_flow
 from shardwright.errors import describe_place, excerpt
 from shardwright.job.model import Job
 from shardwright.job.units import format_duration
+from shardwright.shard.rejects import read_rejects, rejects_by_shard
 
 _MAX_TABLE_ROWS = 40
 _MAX_COLUMNS = 8

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from shardwright.build.monitor import Monitor, Phase
+from shardwright.coordinator.monitor import Monitor, Phase
 from shardwright.errors import printable_lines
 from shardwright.job.units import counted, format_duration, format_size
 

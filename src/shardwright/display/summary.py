@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from shardwright.build.result import RunResult
 from shardwright.cache.manifest import Manifest, Report, StepReport
+from shardwright.coordinator.result import RunResult
 from shardwright.errors import describe_place
 from shardwright.job.units import counted, format_duration, format_size
 

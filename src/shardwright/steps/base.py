@@ -127,7 +127,7 @@ class Step(ABC):
         return {}
 
 
-class Chore(ABC):
+class BarrierTask(ABC):
     """Work of a barrier that runs on a worker, and is retried and resumed like a shard.
 
     It is a dataclass of plain data, and its fields are its key: it is not run again with the same.
@@ -143,18 +143,18 @@ class Chore(ABC):
         """Returns a little JSON data; anything large goes into blobs."""
 
 
-class Crew(Protocol):
+class TaskRunner(Protocol):
     """The workers, as a barrier sees them from the flow's process."""
 
-    def run(self, chores: Sequence[Chore]) -> list[Any]:
+    def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
         """The result of each chore, in order."""
 
 
 @dataclass(frozen=True, slots=True)
-class Sifted:
+class ShardHashes:
     """One shard as a sieve left it."""
 
-    # What `Sieve.marks` returned for it.
+    # What `GlobalFilter.summarize` returned for it.
     marks: Any
     # Its rows in each split, after the sieve's `apply`.
     rows: Mapping[str, int]
@@ -170,34 +170,34 @@ class Row:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
-    # For each shard, plain data for `Sieve.losers`; None if it loses no row. It goes into the
+class Removals:
+    # For each shard, plain data for `GlobalFilter.removed_rows`; None if it loses no row. It goes into the
     # shard's next key, so it must stay the same as long as the shard loses the same rows.
-    losses: Sequence[Any]
+    by_shard: Sequence[Any]
     # A few (kept, removed) pairs, which the build shows by file and line.
     examples: Sequence[tuple[Row, Row]] = ()
 
 
-class Sieve(Step):
+class GlobalFilter(Step):
     """A barrier that removes rows by comparing them across shards. Only hashes cross it."""
 
     # Set this, and the removed rows are bad rows with this cause instead of dropped ones.
     fault: str | None = None
 
     @abstractmethod
-    def marks(self, context: StepContext) -> Any:
+    def summarize(self, context: StepContext) -> Any:
         """After `finish`: a little JSON data about this shard's hashes, which are in blobs."""
 
     @abstractmethod
-    def judge(self, shards: Sequence[Sifted], crew: Crew) -> Verdict:
+    def compare(self, shards: Sequence[ShardHashes], crew: TaskRunner) -> Removals:
         """Decide, in the flow's process, through chores. `shards` are in source order."""
 
     @abstractmethod
-    def losers(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
+    def removed_rows(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
         """The sorted numbers of the rows that one shard loses, in each split."""
 
 
-class Gatherer(Step):
+class CarryOverStep(Step):
     """A barrier that leaves each shard with a few rows which only other shards' can complete.
 
     The build runs one more shard, on all the tails in source order, with `last` set.

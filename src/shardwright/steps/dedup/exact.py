@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardwright.steps.base import Chore, Crew, Workspace
+from shardwright.steps.base import BarrierTask, TaskRunner, Workspace
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.rows import Stretch, group_stretches
 from shardwright.steps.dedup.shuffle import LAYOUTS, Limits, Records, Slice
@@ -16,7 +16,9 @@ from shardwright.steps.hashing import hash_text
 _LINE_BITS = 40
 
 
-def exact_pairs(crew: Crew, stretches: list[Stretch], across_splits: bool, limits: Limits) -> list[Slice]:
+def exact_pairs(
+    crew: TaskRunner, stretches: list[Stretch], across_splits: bool, limits: Limits
+) -> list[Slice]:
     groups = group_stretches(stretches, limits.load_bytes // LAYOUTS["claim"].itemsize, limits.fan)
     claims = shuffle.gather(crew, [Claim(group, across_splits) for group in groups])
     by_digest = shuffle.regroup_by_hash(crew, "claim", claims, limits)
@@ -24,7 +26,7 @@ def exact_pairs(crew: Crew, stretches: list[Stretch], across_splits: bool, limit
 
 
 @dataclass(frozen=True)
-class Claim(Chore):
+class Claim(BarrierTask):
     stretches: list[Stretch]
     across_splits: bool
 
@@ -48,7 +50,7 @@ class Claim(Chore):
 
 
 @dataclass(frozen=True)
-class KeepFirst(Chore):
+class KeepFirst(BarrierTask):
     """Holds one claim for each distinct digest, so a digest may have any number of copies."""
 
     claims: list[Slice]

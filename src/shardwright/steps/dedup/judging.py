@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardwright.steps.base import Chore, Crew, Sifted, Verdict, Workspace
+from shardwright.steps.base import BarrierTask, Removals, ShardHashes, TaskRunner, Workspace
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.exact import exact_pairs
 from shardwright.steps.dedup.losses import EXAMPLES, Settle
@@ -18,7 +18,7 @@ LIMITS = Limits()
 
 
 @dataclass(frozen=True)
-class Judgement(Chore):
+class Judgement(BarrierTask):
     """All of the comparing. A small job runs it as one chore, and a large one as many."""
 
     stretches: list[Stretch]
@@ -39,7 +39,7 @@ class Judgement(Chore):
     def run(self, workspace: Workspace) -> list[Any]:
         return self.share_out(_Alone(workspace))
 
-    def share_out(self, crew: Crew) -> list[Any]:
+    def share_out(self, crew: TaskRunner) -> list[Any]:
         pairs: list[Slice] = exact_pairs(crew, self.stretches, self.across_splits, self.limits)
         if self.threshold is not None:
             pairs = pairs + near_pairs(crew, self.stretches, pairs, self.threshold, self.limits)
@@ -54,19 +54,21 @@ class _Alone:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def run(self, chores: Sequence[Chore]) -> list[Any]:
+    def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
         return [chore.run(self._workspace) for chore in chores]
 
 
-def judge(shards: Sequence[Sifted], crew: Crew, *, across_splits: bool, threshold: float | None) -> Verdict:
+def judge(
+    shards: Sequence[ShardHashes], crew: TaskRunner, *, across_splits: bool, threshold: float | None
+) -> Removals:
     stretches = number_rows(shards)
     losses: list[Any] = [None] * len(shards)
     if not stretches:
-        return Verdict(losses)
+        return Removals(losses)
     judgement = Judgement(stretches, across_splits, threshold, LIMITS)
     settled = crew.run([judgement])[0] if judgement.is_small() else judgement.share_out(crew)
     for result in settled:
         for shard, split, loss in result["losses"]:
             losses[shard] = (losses[shard] or {}) | {split: loss}
     pairs = [pair for result in settled for pair in result["examples"]][:EXAMPLES]
-    return Verdict(losses, [(locate(stretches, first), locate(stretches, copy)) for copy, first in pairs])
+    return Removals(losses, [(locate(stretches, first), locate(stretches, copy)) for copy, first in pairs])

@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from shardwright.cache import layout
-from shardwright.steps.base import Chore, Workspace
+from shardwright.steps.base import BarrierTask, Workspace
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.rows import Stretch
 from shardwright.steps.dedup.shuffle import Limits, Slice
@@ -23,7 +23,7 @@ Loss = list[int] | str
 
 
 @dataclass(frozen=True)
-class Settle(Chore):
+class Settle(BarrierTask):
     """Gives [shard, split, loss] for each stretch that loses rows, and the earliest (copy, first) pairs."""
 
     stretches: list[Stretch]

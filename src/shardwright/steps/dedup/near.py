@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.steps.base import Chore, Crew, Workspace
+from shardwright.steps.base import BarrierTask, TaskRunner, Workspace
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.losses import EXAMPLES
 from shardwright.steps.dedup.minhash import HASHES, Signatures
@@ -33,7 +33,7 @@ def band_width(threshold: float) -> int:
 
 
 def near_pairs(
-    crew: Crew, stretches: list[Stretch], exact: list[Slice], threshold: float, limits: Limits
+    crew: TaskRunner, stretches: list[Stretch], exact: list[Slice], threshold: float, limits: Limits
 ) -> list[Slice]:
     """Rows in the pairs `exact` take no part, since their first copies stand for them."""
     width, needed = band_width(threshold), math.ceil(threshold * HASHES)
@@ -72,7 +72,7 @@ def _distinct(pairs: Records) -> Records:
 
 
 @dataclass(frozen=True)
-class CutBands(Chore):
+class CutBands(BarrierTask):
     stretches: list[Stretch]
     exact: list[Slice]
     width: int
@@ -101,7 +101,7 @@ class CutBands(Chore):
 
 
 @dataclass(frozen=True)
-class FindCandidates(Chore):
+class FindCandidates(BarrierTask):
     """Bands arrive in row order. Of each distinct band, only the first and the latest row are held."""
 
     bands: list[Slice]
@@ -131,7 +131,7 @@ class FindCandidates(Chore):
 
 
 @dataclass(frozen=True)
-class Confirm(Chore):
+class Confirm(BarrierTask):
     """Settles the candidates whose rows are both here, and writes questions about the others."""
 
     stretches: list[Stretch]
@@ -169,7 +169,7 @@ class Confirm(Chore):
 
 
 @dataclass(frozen=True)
-class Answer(Chore):
+class Answer(BarrierTask):
     stretches: list[Stretch]
     questions: list[Slice]
     needed: int

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardwright.steps.base import Row, Sifted
+from shardwright.steps.base import Row, ShardHashes
 
 
 class Stretch(NamedTuple):
@@ -26,7 +26,7 @@ class Stretch(NamedTuple):
         return self.stop - self.start
 
 
-def number_rows(shards: Sequence[Sifted]) -> list[Stretch]:
+def number_rows(shards: Sequence[ShardHashes]) -> list[Stretch]:
     stretches, row = [], 0
     for index, shard in enumerate(shards):
         for split, count in sorted(shard.rows.items()):

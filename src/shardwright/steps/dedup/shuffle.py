@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.steps.base import Chore, Crew, Workspace
+from shardwright.steps.base import BarrierTask, TaskRunner, Workspace
 from shardwright.steps.dedup.minhash import HASHES
 
 Records = NDArray[Any]
@@ -112,13 +112,13 @@ def write(workspace: Workspace, chunks: Iterable[Records]) -> list[Slice]:
         return [Slice(workspace.keep_blob(blob), 0, count)] if count else []
 
 
-def gather(crew: Crew, chores: Sequence[Chore]) -> list[Slice]:
+def gather(crew: TaskRunner, chores: Sequence[BarrierTask]) -> list[Slice]:
     """All that the chores wrote, in their order."""
     return [Slice(*part) for parts in crew.run(chores) for part in parts]
 
 
 @dataclass(frozen=True)
-class Scatter(Chore):
+class Scatter(BarrierTask):
     layout: str
     parts: list[Slice]
     bounds: list[int]
@@ -135,7 +135,7 @@ class Scatter(Chore):
 
 
 def regroup(
-    crew: Crew, layout: str, parts: list[Slice], bounds: Sequence[int], limits: Limits
+    crew: TaskRunner, layout: str, parts: list[Slice], bounds: Sequence[int], limits: Limits
 ) -> list[list[Slice]]:
     """The records for each range of keys; a bound is the first key of a range. Order within one is kept.
 
@@ -167,7 +167,7 @@ def _by_range(runs: Sequence[Run], count: int) -> list[list[Slice]]:
     return ranges
 
 
-def regroup_by_hash(crew: Crew, layout: str, parts: list[Slice], limits: Limits) -> list[list[Slice]]:
+def regroup_by_hash(crew: TaskRunner, layout: str, parts: list[Slice], limits: Limits) -> list[list[Slice]]:
     """Groups of about a load of distinct keys each. One key that repeats can make a group any size."""
     size = sum(stop - start for _, start, stop in parts) * LAYOUTS[layout].itemsize
     count = -(-size // limits.load_bytes)

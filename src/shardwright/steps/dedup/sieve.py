@@ -12,13 +12,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.cache.blobs import BlobWriter
-from shardwright.steps.base import Batch, Crew, Sieve, Sifted, StepContext, Verdict, Workspace
+from shardwright.steps.base import (
+    Batch,
+    GlobalFilter,
+    Removals,
+    ShardHashes,
+    StepContext,
+    TaskRunner,
+    Workspace,
+)
 from shardwright.steps.dedup import judging, losses, shuffle
 from shardwright.steps.dedup.minhash import Signatures
 from shardwright.steps.hashing import Hashes
 
 
-class CopySieve(Sieve):
+class CopySieve(GlobalFilter):
     """Keeps the first of the rows that share a digest. Hashes go to blobs as they are made."""
 
     across_splits = False
@@ -45,7 +53,7 @@ class CopySieve(Sieve):
         self._rows[batch.split] += len(batch)
         return [batch]
 
-    def marks(self, context: StepContext) -> Any:
+    def summarize(self, context: StepContext) -> Any:
         marks: dict[str, Any] = {
             split: {"rows": rows, "signatures": ""} for split, rows in self._rows.items()
         }
@@ -54,8 +62,8 @@ class CopySieve(Sieve):
                 marks[split][name] = context.keep_blob(blob)
         return marks
 
-    def judge(self, shards: Sequence[Sifted], crew: Crew) -> Verdict:
+    def compare(self, shards: Sequence[ShardHashes], crew: TaskRunner) -> Removals:
         return judging.judge(shards, crew, across_splits=self.across_splits, threshold=self.threshold)
 
-    def losers(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
+    def removed_rows(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
         return {split: losses.decode(rows, workspace) for split, rows in (loss or {}).items()}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardwright.cache.manifest import StepReport
 from shardwright.errors import JobError, StepError
 from shardwright.job.steps import PackSettings
-from shardwright.steps.base import Batch, Gatherer, StepContext
+from shardwright.steps.base import Batch, CarryOverStep, StepContext
 from shardwright.steps.tokens.bins import fill_rows
 from shardwright.steps.tokens.documents import Documents
 from shardwright.steps.tokens.ragged import Ragged
@@ -30,7 +30,7 @@ _RETRIED_ROWS = 32
 _PARTS_KEPT = 64
 
 
-class Pack(Gatherer):
+class Pack(CarryOverStep):
     """Join documents into rows of at most `length` tokens, and lose none.
 
     The rows depend on the order of a shard's documents alone, not on how batches cut it.

@@ -9,21 +9,21 @@ from dataclasses import replace
 
 import msgspec
 
-from shardwright.build.builder import Builder
-from shardwright.build.concat import concat
-from shardwright.build.feeds import SourceChanged
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import Plan, file_digest, list_source
-from shardwright.build.result import RunResult, result_of
-from shardwright.build.task import Executor
-from shardwright.build.workspace import explain_full_disk
 from shardwright.cache.blobs import save_blob
 from shardwright.cache.leases import Lease, hold_lease
 from shardwright.cache.ledger import Ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import publish
+from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.concat import concat
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, file_digest, list_source
+from shardwright.coordinator.result import RunResult, result_of
 from shardwright.errors import DataError, JobError, ShardwrightError
 from shardwright.job.units import counted
+from shardwright.shard.feeds import SourceChanged
+from shardwright.shard.task import Executor
+from shardwright.shard.workspace import explain_full_disk
 
 _POLL_SECONDS = 0.2
 

@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import Plan, list_source
-from shardwright.build.records import Record
-from shardwright.build.session import build_shards
-from shardwright.build.sink import read_outputs
-from shardwright.build.task import Executor
 from shardwright.cache.store import Store, open_store
 from shardwright.columns.convert import to_rows
 from shardwright.columns.type_names import decode_schema
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, list_source
+from shardwright.coordinator.session import build_shards
 from shardwright.errors import StepError
 from shardwright.job.model import Job
 from shardwright.job.units import counted
+from shardwright.shard.records import Record
+from shardwright.shard.sink import read_outputs
+from shardwright.shard.task import Executor
 from shardwright.steps.registry import check_steps, make_steps
 
 _GROWTH = 8

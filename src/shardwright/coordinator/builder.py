@@ -7,22 +7,22 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from shardwright.build.dispatch import Dispatcher, ShardFailure, piece_key
-from shardwright.build.feeds import PartsFeed, Sifting, SourceFeed
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import Plan, allowed_bad_rows
-from shardwright.build.records import BUILD_VERSION, Record
-from shardwright.build.settling import UNIT_STRIDE, Settling
-from shardwright.build.sink import read_lines
-from shardwright.build.stages import Stage, make_stages
-from shardwright.build.task import Executor
-from shardwright.build.units import Shard, Unit
 from shardwright.cache.layout import digest
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
+from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, allowed_bad_rows
+from shardwright.coordinator.settling import UNIT_STRIDE, Settling
+from shardwright.coordinator.units import Shard, Unit
 from shardwright.errors import ShardwrightError, describe_place, excerpt
 from shardwright.job.units import counted
+from shardwright.shard.feeds import PartsFeed, Sifting, SourceFeed
+from shardwright.shard.records import BUILD_VERSION, Record
+from shardwright.shard.sink import read_lines
+from shardwright.shard.stages import Stage, make_stages
+from shardwright.shard.task import Executor
 from shardwright.sources.cutting import cut
-from shardwright.steps.base import Gatherer, Row, Sieve, Sifted
+from shardwright.steps.base import CarryOverStep, GlobalFilter, Row, ShardHashes
 
 
 class Builder:
@@ -46,7 +46,7 @@ class Builder:
             for stage in make_stages(self.plan.steps):
                 self.units = self._later_units(before, stage) if before else self._source_units(stage)
                 self._run_stage(stage)
-                if stage.barrier and isinstance(gatherer := stage.barrier[1], Gatherer):
+                if stage.barrier and isinstance(gatherer := stage.barrier[1], CarryOverStep):
                     self._gather(stage, stage.barrier[0], gatherer)
                 self._check_bad_rows()
                 before = stage
@@ -80,12 +80,16 @@ class Builder:
     def _later_units(self, before: Stage, stage: Stage) -> list[Unit]:
         assert before.barrier is not None
         index, barrier = before.barrier
-        losses = self._judge(index, barrier) if isinstance(barrier, Sieve) else [None] * len(self.shards)
+        losses = (
+            self._judge(index, barrier) if isinstance(barrier, GlobalFilter) else [None] * len(self.shards)
+        )
         units = []
         for shard, loss in zip(self.shards, losses, strict=True):
             record = shard.records[-1]
             sifting = (
-                Sifting(index, barrier, loss) if isinstance(barrier, Sieve) and loss is not None else None
+                Sifting(index, barrier, loss)
+                if isinstance(barrier, GlobalFilter) and loss is not None
+                else None
             )
             key = digest(
                 BUILD_VERSION, stage.key, record.schema, record.outputs, loss, sifting and before.key
@@ -99,17 +103,17 @@ class Builder:
             units.append(unit)
         return units
 
-    def _judge(self, index: int, sieve: Sieve) -> Sequence[object]:
+    def _judge(self, index: int, sieve: GlobalFilter) -> Sequence[object]:
         records = [shard.records[-1] for shard in self.shards]
         # A file that was set aside has never met the sieve.
         met = [number for number, record in enumerate(records) if index in record.steps]
         sifted = [
-            Sifted(
+            ShardHashes(
                 records[number].result, {split: out.rows for split, out in records[number].outputs.items()}
             )
             for number in met
         ]
-        verdict = sieve.judge(sifted, self.dispatcher)
+        verdict = sieve.compare(sifted, self.dispatcher)
 
         def place(row: Row) -> str:
             shard = self.shards[met[row.shard]]
@@ -120,7 +124,7 @@ class Builder:
         self.examples[index] = [
             {"kept": place(kept), "removed": place(gone)} for kept, gone in verdict.examples
         ]
-        losses = dict(zip(met, verdict.losses, strict=True))
+        losses = dict(zip(met, verdict.by_shard, strict=True))
         return [losses.get(number) for number in range(len(records))]
 
     def _run_stage(self, stage: Stage) -> None:
@@ -152,7 +156,7 @@ class Builder:
                 number, line = divmod(first_json_line(column), UNIT_STRIDE)
                 self.json_causes[name] = self.units[number].shard, line
 
-    def _gather(self, stage: Stage, index: int, gatherer: Gatherer) -> None:
+    def _gather(self, stage: Stage, index: int, gatherer: CarryOverStep) -> None:
         records = [record for shard in self.shards if (record := shard.records[-1]).tails]
         if not records:
             return

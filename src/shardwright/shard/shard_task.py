@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from shardwright.build.feeds import PartsFeed, SourceFeed, Tally
-from shardwright.build.gate import Gate
-from shardwright.build.pipeline import Pipeline
-from shardwright.build.pulse import Position, Pulse
-from shardwright.build.records import Record, Unsettled, save_record
-from shardwright.build.rejects import RejectLog
-from shardwright.build.sink import Sink
-from shardwright.build.stages import Stage
-from shardwright.build.step_runner import StepRunner, runs_user_code, step_name
-from shardwright.build.task import Lessons, Task
-from shardwright.build.workspace import TaskWorkspace, open_workspace
 from shardwright.cache.store import Store
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import encode_schema
 from shardwright.errors import BadFile, StepError
 from shardwright.job.model import RunSettings
+from shardwright.shard.feeds import PartsFeed, SourceFeed, Tally
+from shardwright.shard.heartbeat import Heartbeat, Position
+from shardwright.shard.inference import SchemaInference
+from shardwright.shard.pipeline import Pipeline
+from shardwright.shard.records import Record, Unsettled, save_record
+from shardwright.shard.rejects import RejectLog
+from shardwright.shard.sink import Sink
+from shardwright.shard.stages import Stage
+from shardwright.shard.step_runner import StepRunner, runs_user_code, step_name
+from shardwright.shard.task import RetryHints, Task
+from shardwright.shard.workspace import TaskWorkspace, open_workspace
 from shardwright.sources.reader import source_schema
-from shardwright.steps.base import Gatherer, Sieve
+from shardwright.steps.base import CarryOverStep, GlobalFilter
 from shardwright.steps.user.importer import unlisted_imports
 from shardwright.steps.user.map import Map
 
@@ -58,12 +58,12 @@ class ShardTask(Task):
         step = self.stage.steps.get(at.phase)
         return f"in {step_name(at.phase, step)}" if step else super().activity(at)
 
-    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         bets = list(self.bets)
         for number in range(_EARLY_RESTARTS + 2 * len(bets) + 2):
-            with open_workspace(self.store, pulse) as workspace:
+            with open_workspace(self.store, heartbeat) as workspace:
                 try:
-                    result = self._pass(workspace, lessons, bets, impatient=number < _EARLY_RESTARTS)
+                    result = self._pass(workspace, hints, bets, impatient=number < _EARLY_RESTARTS)
                 except BadFile as fault:
                     if self.settings.on_bad_file == "fail":
                         raise
@@ -76,20 +76,20 @@ class ShardTask(Task):
         raise StepError("a map gives other columns each time it is run on the same rows")
 
     def _pass(
-        self, workspace: TaskWorkspace, lessons: Lessons, bets: Sequence[Shape], *, impatient: bool
-    ) -> Record | list[Gate]:
+        self, workspace: TaskWorkspace, hints: RetryHints, bets: Sequence[Shape], *, impatient: bool
+    ) -> Record | list[SchemaInference]:
         """The record, or if the types drifted, the gates with the wider bets for another pass."""
         rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip", secrets=self.secrets)
         next_bet = partial(next, iter(bets))
         source_gate = None
         if isinstance(self.feed, SourceFeed):
-            source_gate = Gate(next_bet(), partial(source_schema, source=self.feed.source))
+            source_gate = SchemaInference(next_bet(), partial(source_schema, source=self.feed.source))
         runners = []
         for index, step in self.stage.steps.items():
-            gate = Gate(next_bet(), schema_of) if isinstance(step, Map) else None
-            runners.append(StepRunner(index, step, workspace, rejects, lessons, self.settings.retries, gate))
+            gate = SchemaInference(next_bet(), schema_of) if isinstance(step, Map) else None
+            runners.append(StepRunner(index, step, workspace, rejects, hints, self.settings.retries, gate))
         sink = Sink(workspace, with_lines=not self.stage.is_last)
-        pipeline = Pipeline(source_gate, runners, sink, settled=self.settled, wait=lessons.last_attempt)
+        pipeline = Pipeline(source_gate, runners, sink, settled=self.settled, wait=hints.last_attempt)
         if self.horizon is not None:
             pipeline.stop_after(self.horizon)
 
@@ -131,9 +131,9 @@ class ShardTask(Task):
 
 
 def _close_barrier(runner: StepRunner, workspace: TaskWorkspace, record: Record) -> None:
-    if isinstance(runner.step, Sieve):
-        record.result = runner.step.marks(runner)
-    elif isinstance(runner.step, Gatherer):
+    if isinstance(runner.step, GlobalFilter):
+        record.result = runner.step.summarize(runner)
+    elif isinstance(runner.step, CarryOverStep):
         tails = Sink(workspace, with_lines=False)
         for batch in runner.step.tail():
             if len(batch):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from shardwright.build.inventory import Inventory
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import Plan, file_digest
-from shardwright.build.records import BUILD_VERSION, Record
-from shardwright.build.side_tasks import ChoreTask, CountLinesTask
-from shardwright.build.task import Executor, Outcome, Task
-from shardwright.build.units import Shard
 from shardwright.cache.layout import digest
+from shardwright.coordinator.inventory import Inventory
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.units import Shard
 from shardwright.errors import BadFile, BadRow, CodeError, DataError, ShardwrightError
+from shardwright.shard.records import BUILD_VERSION, Record
+from shardwright.shard.side_tasks import CompareTask, CountLinesTask
+from shardwright.shard.task import Executor, Outcome, Task
 from shardwright.sources.piece import Piece
-from shardwright.steps.base import Chore
+from shardwright.steps.base import BarrierTask
 
 _REMEDIES = {
     BadRow: "Fix the file, or set run.on_bad_row: skip.",
@@ -38,7 +38,7 @@ def piece_key(plan: Plan, piece: Piece) -> str:
 
 
 class Dispatcher:
-    """Also the `Crew` that a barrier is given."""
+    """Also the `TaskRunner` that a barrier is given."""
 
     def __init__(self, plan: Plan, executor: Executor, monitor: Monitor) -> None:
         self.plan = plan
@@ -64,9 +64,9 @@ class Dispatcher:
         self._executor.run(tasks, len(sizes), finished)
         self.monitor.begin("collecting the results")
 
-    def run(self, chores: Sequence[Chore]) -> list[Any]:
+    def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
         store = self.plan.store
-        tasks = [ChoreTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in chores]
+        tasks = [CompareTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in chores]
         return [record.result for record in self._once("comparing the shards", tasks)]
 
     def count_lines(self, shards: Sequence[Shard]) -> None:
@@ -82,7 +82,7 @@ class Dispatcher:
         for (shard, _), record in zip(unknown, self._once("counting lines", tasks), strict=True):
             shard.lines = record.lines
 
-    def _once(self, title: str, tasks: Sequence[ChoreTask | CountLinesTask]) -> list[Record]:
+    def _once(self, title: str, tasks: Sequence[CompareTask | CountLinesTask]) -> list[Record]:
         keys = [task.key for task in tasks]
         records = {record.key: record for record in self.inventory.find(keys) if record}
         missing = [task for task in tasks if task.key not in records]

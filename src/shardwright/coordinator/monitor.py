@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from shardwright.build.pulse import Position
 from shardwright.errors import ShardwrightError
+from shardwright.shard.heartbeat import Position
 
 Listener = Callable[[int, str], None]
 

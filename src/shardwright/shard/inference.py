@@ -11,11 +11,11 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from shardwright.build.records import Typing
 from shardwright.cache.layout import digest
 from shardwright.columns.block import Block
 from shardwright.columns.shape import Shape
 from shardwright.columns.type_names import encode_schema
+from shardwright.shard.records import Typing
 
 SchemaOf = Callable[[Shape], pa.Schema]
 
@@ -24,7 +24,7 @@ def schema_digest(schema: pa.Schema) -> str:
     return digest(encode_schema(schema))
 
 
-class Gate:
+class SchemaInference:
     def __init__(self, bet: Shape, schema_of: SchemaOf) -> None:
         self._schema_of = schema_of
         self._seen = Shape()

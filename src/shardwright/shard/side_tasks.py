@@ -6,22 +6,21 @@ from dataclasses import dataclass
 
 import msgspec
 
-from shardwright.build import pulse as phases
-from shardwright.build.feeds import Tally
-from shardwright.build.gate import schema_digest
-from shardwright.build.pulse import Position, Pulse
-from shardwright.build.records import Record, Typing, save_record
-from shardwright.build.rejects import RejectLog
-from shardwright.build.sink import Sink, read_outputs
-from shardwright.build.task import Lessons, Task
-from shardwright.build.workspace import open_workspace
 from shardwright.cache.store import Store
 from shardwright.columns.convert import conform_table
 from shardwright.columns.type_names import decode_schema
 from shardwright.job.source import Source
+from shardwright.shard.feeds import Tally
+from shardwright.shard.heartbeat import READING, Heartbeat, Position
+from shardwright.shard.inference import schema_digest
+from shardwright.shard.records import Record, Typing, save_record
+from shardwright.shard.rejects import RejectLog
+from shardwright.shard.sink import Sink, read_outputs
+from shardwright.shard.task import RetryHints, Task
+from shardwright.shard.workspace import open_workspace
 from shardwright.sources.piece import Piece
 from shardwright.sources.reader import count_lines
-from shardwright.steps.base import Chore
+from shardwright.steps.base import BarrierTask
 
 
 @dataclass
@@ -34,9 +33,9 @@ class WidenTask(Task):
     schema: str
     size: int = 0
 
-    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         old, schema = self.record, decode_schema(self.schema)
-        with open_workspace(self.store, pulse) as workspace:
+        with open_workspace(self.store, heartbeat) as workspace:
             sink = Sink(workspace, with_lines=False)
             for batch in read_outputs(self.store, old.outputs, decode_schema(old.schema)):
                 sink.write(batch.holding(conform_table(batch.table, schema)))
@@ -56,10 +55,10 @@ class CountLinesTask(Task):
     piece: Piece
     source: Source
 
-    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         record = Record(self.key)
-        with open_workspace(self.store, pulse) as workspace:
-            pulse.enter(phases.READING)
+        with open_workspace(self.store, heartbeat) as workspace:
+            heartbeat.enter(READING)
             tally = Tally(record, workspace, RejectLog(workspace, skipping=False))
             record.lines = count_lines(self.piece, self.source, tally)
             save_record(self.store, record)
@@ -67,17 +66,17 @@ class CountLinesTask(Task):
 
 
 @dataclass
-class ChoreTask(Task):
+class CompareTask(Task):
     label: str
     key: str
     store: Store
-    chore: Chore
+    chore: BarrierTask
 
     def activity(self, at: Position) -> str:
         return "comparing hashes"
 
-    def run(self, pulse: Pulse, lessons: Lessons) -> Record:
-        with open_workspace(self.store, pulse) as workspace:
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
+        with open_workspace(self.store, heartbeat) as workspace:
             # Through JSON, so that a fresh result and a stored one are alike.
             result = msgspec.json.decode(msgspec.json.encode(self.chore.run(workspace)))
             record = Record(self.key, result=result, blobs=workspace.blobs)

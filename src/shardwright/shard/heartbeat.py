@@ -28,12 +28,12 @@ class Position(NamedTuple):
 
 _TICKS, _BYTES, _ROWS, _PHASE, _ROW, _SIZE, _LINE, _LAST_LINE = range(len(Position._fields))
 _LAYOUT = struct.Struct(f"{len(Position._fields)}q")
-PULSE_BYTES = _LAYOUT.size
+HEARTBEAT_BYTES = _LAYOUT.size
 
 
-class Pulse:
+class Heartbeat:
     def __init__(self, memory: mmap.mmap | None = None) -> None:
-        self._memory = bytearray(PULSE_BYTES) if memory is None else memory
+        self._memory = bytearray(HEARTBEAT_BYTES) if memory is None else memory
         self._cells = memoryview(self._memory).cast("q")
 
     def read(self) -> Position:

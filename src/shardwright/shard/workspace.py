@@ -6,23 +6,23 @@ import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from shardwright.build.pulse import Pulse
 from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
+from shardwright.shard.heartbeat import Heartbeat
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TaskWorkspace:
-    def __init__(self, store: Store, pulse: Pulse, cleanup: ExitStack) -> None:
+    def __init__(self, store: Store, heartbeat: Heartbeat, cleanup: ExitStack) -> None:
         self.store = store
-        self.pulse = pulse
+        self.heartbeat = heartbeat
         self.cleanup = cleanup
         self.blobs: list[str] = []
 
     def tick(self) -> None:
-        self.pulse.tick()
+        self.heartbeat.tick()
 
     def new_blob(self) -> BlobWriter:
         return self.cleanup.enter_context(BlobWriter(self.store, self.tick))
@@ -33,10 +33,10 @@ class TaskWorkspace:
 
 
 @contextmanager
-def open_workspace(store: Store, pulse: Pulse) -> Iterator[TaskWorkspace]:
+def open_workspace(store: Store, heartbeat: Heartbeat) -> Iterator[TaskWorkspace]:
     """Whatever was begun in it and not kept is removed on the way out."""
     with explain_full_disk(store), ExitStack() as cleanup:
-        yield TaskWorkspace(store, pulse, cleanup)
+        yield TaskWorkspace(store, heartbeat, cleanup)
 
 
 def is_full_disk(error: BaseException) -> bool:

@@ -12,19 +12,19 @@ from functools import partial
 
 import pyarrow as pa
 
-from shardwright.build.dispatch import Dispatcher, ShardFailure
-from shardwright.build.gate import SchemaOf, schema_digest
-from shardwright.build.records import Record, Unsettled
-from shardwright.build.shard import ShardTask
-from shardwright.build.side_tasks import WidenTask
-from shardwright.build.stages import Stage
-from shardwright.build.task import Outcome, Task
-from shardwright.build.units import Unit
 from shardwright.columns.convert import can_widen
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import decode_schema, encode_schema
+from shardwright.coordinator.dispatch import Dispatcher, ShardFailure
+from shardwright.coordinator.units import Unit
 from shardwright.errors import ShardwrightError, StepError
 from shardwright.job.units import counted
+from shardwright.shard.inference import SchemaOf, schema_digest
+from shardwright.shard.records import Record, Unsettled
+from shardwright.shard.shard_task import ShardTask
+from shardwright.shard.side_tasks import WidenTask
+from shardwright.shard.stages import Stage
+from shardwright.shard.task import Outcome, Task
 from shardwright.sources.reader import check_settled, source_schema
 
 # In a merged shape, a line is the unit's number times this, plus the line within the unit.

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardwright.build import pulse
-from shardwright.build.pipeline import Pipeline
-from shardwright.build.records import Output, Record
-from shardwright.build.rejects import RejectLog
-from shardwright.build.sink import read_outputs
-from shardwright.build.workspace import TaskWorkspace
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
 from shardwright.job.source import Source
+from shardwright.shard.heartbeat import READING
+from shardwright.shard.pipeline import Pipeline
+from shardwright.shard.records import Record, SplitOutput
+from shardwright.shard.rejects import RejectLog
+from shardwright.shard.sink import read_outputs
+from shardwright.shard.workspace import TaskWorkspace
 from shardwright.sources.listing import has_changed
 from shardwright.sources.piece import Piece
 from shardwright.sources.reader import read_blocks
-from shardwright.steps.base import Batch, Sieve
+from shardwright.steps.base import Batch, GlobalFilter
 
 _MAX_NOTES = 10
 
@@ -43,7 +43,7 @@ class Tally:
 
     def advance(self, size: int, lines: int) -> None:
         self.size, self.record.lines = size, lines
-        self.workspace.pulse.advance(size, self.record.rows_read)
+        self.workspace.heartbeat.advance(size, self.record.rows_read)
 
     def bad_row(self, fault: BadRow) -> None:
         self.rejects.bad_row(fault)
@@ -70,8 +70,8 @@ class SourceFeed:
 
     def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
         """Yields after each block."""
-        beat, record = tally.workspace.pulse, tally.record
-        beat.enter(pulse.READING, line=1)
+        beat, record = tally.workspace.heartbeat, tally.record
+        beat.enter(READING, line=1)
         try:
             for block in read_blocks(self.piece, self.source, tally):
                 record.rows_read += len(block.lines)
@@ -84,7 +84,7 @@ class SourceFeed:
                 if self.max_rows is not None and record.rows_read >= self.max_rows:
                     break
                 yield
-                beat.enter(pulse.READING, line=int(block.lines[-1]) + 1)
+                beat.enter(READING, line=int(block.lines[-1]) + 1)
         except (BadRow, BadFile, OSError):
             self._check_unchanged()
             raise
@@ -100,13 +100,13 @@ class Sifting:
     """The rows that a sieve, the `index`th step, takes from one shard."""
 
     index: int
-    sieve: Sieve
+    sieve: GlobalFilter
     loss: Any
 
 
 @dataclass(frozen=True)
 class PartsFeed:
-    outputs: Sequence[dict[str, Output]]
+    outputs: Sequence[dict[str, SplitOutput]]
     schema: str
     sifting: Sifting | None = None
     lines_lost_at: int | None = None
@@ -116,10 +116,10 @@ class PartsFeed:
         return sum(part.bytes for by_split in self.outputs for out in by_split.values() for part in out.parts)
 
     def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
-        beat = tally.workspace.pulse
-        beat.enter(pulse.READING)
+        beat = tally.workspace.heartbeat
+        beat.enter(READING)
         tally.rejects.lines_lost_at = self.lines_lost_at
-        losers = self.sifting.sieve.losers(self.sifting.loss, tally.workspace) if self.sifting else {}
+        losers = self.sifting.sieve.removed_rows(self.sifting.loss, tally.workspace) if self.sifting else {}
         passed: dict[str, int] = {}
         for outputs in filter(None, self.outputs):
             for batch in read_outputs(tally.workspace.store, outputs, decode_schema(self.schema)):
@@ -133,7 +133,7 @@ class PartsFeed:
                 if len(batch):
                     pipeline.take(batch)
                 yield
-                beat.enter(pulse.READING)
+                beat.enter(READING)
 
     def _without(self, batch: Batch, rows: NDArray[np.int64], tally: Tally) -> Batch:
         assert self.sifting is not None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardwright.cache.layout import digest
-from shardwright.steps.base import Gatherer, Sieve, Step
+from shardwright.steps.base import CarryOverStep, GlobalFilter, Step
 from shardwright.steps.user.map import Map
 
 
@@ -20,9 +20,9 @@ class Stage:
     key: str
 
     @property
-    def barrier(self) -> tuple[int, Sieve | Gatherer] | None:
+    def barrier(self) -> tuple[int, GlobalFilter | CarryOverStep] | None:
         for index, step in self.steps.items():
-            if isinstance(step, Sieve | Gatherer):
+            if isinstance(step, GlobalFilter | CarryOverStep):
                 return index, step
         return None
 
@@ -45,7 +45,7 @@ def make_stages(steps: Sequence[Step]) -> list[Stage]:
     for index, step in enumerate(steps):
         groups[-1][index] = step
         # A sieve always has a stage after it, which takes its losers out.
-        if isinstance(step, Sieve) or (isinstance(step, Gatherer) and index < len(steps) - 1):
+        if isinstance(step, GlobalFilter) or (isinstance(step, CarryOverStep) and index < len(steps) - 1):
             groups.append({})
     stages = []
     for number, group in enumerate(groups):

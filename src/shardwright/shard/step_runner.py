@@ -8,16 +8,16 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from shardwright.build import pulse
-from shardwright.build.gate import Gate
-from shardwright.build.rebatching import Rebatcher
-from shardwright.build.rejects import RejectLog
-from shardwright.build.task import Lessons, Rows
-from shardwright.build.workspace import TaskWorkspace, is_full_disk
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.block import Block
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.errors import BadRow, CodeError, DataError, ShardwrightError, StepError
+from shardwright.shard.heartbeat import LOADING_CODE
+from shardwright.shard.inference import SchemaInference
+from shardwright.shard.rebatching import Rebatcher
+from shardwright.shard.rejects import RejectLog
+from shardwright.shard.task import RetryHints, RowRange
+from shardwright.shard.workspace import TaskWorkspace, is_full_disk
 from shardwright.steps.base import Batch, Step
 from shardwright.steps.user.call import UserCall, WrongReturn
 from shardwright.steps.user.code import user_traceback
@@ -32,9 +32,9 @@ class StepRunner:
         step: Step,
         workspace: TaskWorkspace,
         rejects: RejectLog,
-        lessons: Lessons,
+        hints: RetryHints,
         retries: int,
-        gate: Gate | None,
+        gate: SchemaInference | None,
     ) -> None:
         self.index = index
         self.step = copy.copy(step)
@@ -42,18 +42,18 @@ class StepRunner:
         self.report = StepReport(step.label)
         self.store, self.tick = workspace.store, workspace.tick
         self.new_blob, self.keep_blob = workspace.new_blob, workspace.keep_blob
-        self._pulse = workspace.pulse
+        self._heartbeat = workspace.heartbeat
         self._rejects = rejects
         self._retries = retries
-        self._suspects = [rows for rows in [*lessons.suspects, *lessons.poison] if rows.step == index]
-        self._poison = lessons.poison
+        self._suspects = [rows for rows in [*hints.suspects, *hints.poison] if rows.step == index]
+        self._poison = hints.poison
         self._rebatcher = Rebatcher(step.batch_rows)
         self._accepted: pa.Schema | None = None
         # The number, among all the rows that the step is given, of the first one in hand.
         self._first = 0
 
     def start(self) -> None:
-        self._pulse.enter(pulse.LOADING_CODE)
+        self._heartbeat.enter(LOADING_CODE)
         self.step.start(self)
 
     def feed(self, batch: Batch) -> Iterator[Batch]:
@@ -67,7 +67,7 @@ class StepRunner:
 
     def finish(self) -> Iterator[Batch]:
         yield from self._run(self._rebatcher.rest())
-        self._pulse.enter(self.index)
+        self._heartbeat.enter(self.index)
         yield from self._counted(self.step.finish(self))
 
     @property
@@ -93,14 +93,16 @@ class StepRunner:
         }
         for start, stop in pairwise(sorted({0, len(batch), *alone, *(row + 1 for row in alone)})):
             piece = batch if stop - start == len(batch) else batch.slice(start, stop)
-            if cause := self._poison.get(Rows(self.index, first + start, len(piece), int(piece.lines[0]))):
+            if cause := self._poison.get(
+                RowRange(self.index, first + start, len(piece), int(piece.lines[0]))
+            ):
                 self._set_aside(BadRow(cause), piece, 0)
             else:
                 yield from self._apply(piece, first + start)
 
     def _apply(self, batch: Batch, first: int, calls: int = 1) -> list[Batch]:
         self._first = first
-        self._pulse.enter(self.index, first, len(batch), *_span(batch))
+        self._heartbeat.enter(self.index, first, len(batch), *_span(batch))
         try:
             return list(self.step.apply(batch, self))
         except MixedValues as error:
@@ -148,12 +150,12 @@ class StepRunner:
         return self.store.read(path)
 
     def each_row(self, batch: Batch) -> Iterator[int]:
-        at_row, first, lines = self._pulse.at_row, self._first, batch.lines.tolist()
-        self._pulse.enter(self.index, first, 1, lines[0], lines[0])
+        at_row, first, lines = self._heartbeat.at_row, self._first, batch.lines.tolist()
+        self._heartbeat.enter(self.index, first, 1, lines[0], lines[0])
         for index, line in enumerate(lines):
             at_row(first + index, line)
             yield index
-        self._pulse.enter(self.index, first, len(lines), lines[0], lines[-1])
+        self._heartbeat.enter(self.index, first, len(lines), lines[0], lines[-1])
 
     def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
         self.tick()

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from shardwright.build.plan import Plan
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import copy_newest
+from shardwright.coordinator.plan import Plan
 
 
 @dataclass

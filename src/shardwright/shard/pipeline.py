@@ -7,12 +7,12 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from shardwright.build.gate import Gate
-from shardwright.build.records import depends_on_types
-from shardwright.build.sink import Sink
-from shardwright.build.step_runner import StepRunner
 from shardwright.columns.block import Block
 from shardwright.errors import CodeError, ShardwrightError, StepError
+from shardwright.shard.inference import SchemaInference
+from shardwright.shard.records import depends_on_types
+from shardwright.shard.sink import Sink
+from shardwright.shard.step_runner import StepRunner
 from shardwright.steps.base import Batch
 
 
@@ -24,7 +24,13 @@ class Pipeline:
     """
 
     def __init__(
-        self, source_gate: Gate | None, runners: Sequence[StepRunner], sink: Sink, *, settled: int, wait: bool
+        self,
+        source_gate: SchemaInference | None,
+        runners: Sequence[StepRunner],
+        sink: Sink,
+        *,
+        settled: int,
+        wait: bool,
     ) -> None:
         """The first `settled` gates have their final types. `wait` is false if a retry is to come."""
         self._source_gate = source_gate
@@ -44,7 +50,7 @@ class Pipeline:
         return self._cut > len(self._runners)
 
     @property
-    def live_gates(self) -> list[Gate]:
+    def live_gates(self) -> list[SchemaInference]:
         """The gates that have seen all of their rows so far."""
         return [gate for place, gate in self._gates.items() if place <= self._cut]
 

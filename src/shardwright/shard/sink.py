@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardwright.build import pulse
-from shardwright.build.records import Output
-from shardwright.build.workspace import TaskWorkspace
 from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.parts import PartWriter, read_part
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
 from shardwright.errors import StepError
+from shardwright.shard.heartbeat import WRITING
+from shardwright.shard.records import SplitOutput
+from shardwright.shard.workspace import TaskWorkspace
 from shardwright.steps.base import Batch
 
 _LINE = np.dtype("<i8")
@@ -30,7 +30,7 @@ class Sink:
 
     def write(self, batch: Batch) -> None:
         workspace = self._workspace
-        workspace.pulse.enter(pulse.WRITING)
+        workspace.heartbeat.enter(WRITING)
         if self.schema is None:
             self.schema = batch.table.schema.remove_metadata()
         elif not self.schema.equals(batch.table.schema):
@@ -44,15 +44,15 @@ class Sink:
         if self._with_lines:
             self._lines[batch.split].write(batch.lines.astype(_LINE).tobytes())
 
-    def close(self) -> dict[str, Output]:
-        self._workspace.pulse.enter(pulse.WRITING)
+    def close(self) -> dict[str, SplitOutput]:
+        self._workspace.heartbeat.enter(WRITING)
         return {
-            split: Output(writer.close(), self._lines[split].keep() if self._with_lines else "")
+            split: SplitOutput(writer.close(), self._lines[split].keep() if self._with_lines else "")
             for split, writer in self._writers.items()
         }
 
 
-def read_outputs(store: Store, outputs: Mapping[str, Output], schema: pa.Schema) -> Iterator[Batch]:
+def read_outputs(store: Store, outputs: Mapping[str, SplitOutput], schema: pa.Schema) -> Iterator[Batch]:
     for split, output in outputs.items():
         lines = _LineReader(store, output)
         for part in output.parts:
@@ -61,7 +61,7 @@ def read_outputs(store: Store, outputs: Mapping[str, Output], schema: pa.Schema)
 
 
 class _LineReader:
-    def __init__(self, store: Store, output: Output) -> None:
+    def __init__(self, store: Store, output: SplitOutput) -> None:
         self._store, self._path, self._row = store, output.lines, 0
 
     def take(self, rows: int) -> Lines:

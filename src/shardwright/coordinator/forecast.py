@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from shardwright.build.builder import Builder
-from shardwright.build.monitor import Monitor
-from shardwright.build.plan import Plan, file_digest
-from shardwright.build.shard import ShardTask
-from shardwright.build.side_tasks import WidenTask
-from shardwright.build.task import Outcome, Task
-from shardwright.build.units import Shard
+from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.units import Shard
+from shardwright.shard.shard_task import ShardTask
+from shardwright.shard.side_tasks import WidenTask
+from shardwright.shard.task import Outcome, Task
 from shardwright.steps.registry import check_steps
 
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from shardwright.build.monitor import Monitor
-from shardwright.build.records import BUILD_VERSION
 from shardwright.cache import layout
 from shardwright.cache.ledger import Ledger, marked_damaged, read_ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
+from shardwright.coordinator.monitor import Monitor
 from shardwright.job.model import Job, RunSettings
 from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
+from shardwright.shard.records import BUILD_VERSION
 from shardwright.sources.listing import list_files
 from shardwright.sources.piece import Listing, SourceFile
 from shardwright.steps.base import Step

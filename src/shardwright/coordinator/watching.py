@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from shardwright.background import Stopwatch, in_thread
-from shardwright.build.monitor import Monitor, Stopped
+from shardwright.coordinator.monitor import Monitor, Stopped
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.units import format_duration
 

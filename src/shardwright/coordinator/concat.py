@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from shardwright.build.builder import Builder
-from shardwright.build.records import Record
 from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Report, StepReport
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
+from shardwright.coordinator.builder import Builder
 from shardwright.errors import ShardwrightError
+from shardwright.shard.records import Record
 
 _MAX_NOTES = 20
 

@@ -17,7 +17,7 @@ from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError
 BUILD_VERSION = 1
 
 
-class Output(msgspec.Struct, omit_defaults=True):
+class SplitOutput(msgspec.Struct, omit_defaults=True):
     """A shard's rows in one split."""
 
     parts: list[Part] = []
@@ -42,8 +42,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     typings: list[Typing] = []
     # Of the outputs and the tails, encoded.
     schema: str = ""
-    outputs: dict[str, Output] = {}
-    tails: dict[str, Output] = {}
+    outputs: dict[str, SplitOutput] = {}
+    tails: dict[str, SplitOutput] = {}
     tail_schema: str = ""
     # What a sieve or a chore has to say, and the blobs that this names.
     result: Any = None

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from shardwright.build import pulse
-from shardwright.build.pulse import Position, Pulse
-from shardwright.build.records import Record
 from shardwright.errors import ShardwrightError
+from shardwright.shard.heartbeat import LOADING_CODE, READING, WRITING, Heartbeat, Position
+from shardwright.shard.records import Record
 
 
-class Rows(NamedTuple):
+class RowRange(NamedTuple):
     """Some rows as a step met them; see `Position`."""
 
     step: int
@@ -23,15 +22,15 @@ class Rows(NamedTuple):
 
 
 @dataclass
-class Lessons:
+class RetryHints:
     """What earlier attempts of a task have shown."""
 
     # No further attempt follows a failure.
     last_attempt: bool = True
     # Batches that crashed on every attempt, to be given to their step one row at a time.
-    suspects: list[Rows] = field(default_factory=list)
+    suspects: list[RowRange] = field(default_factory=list)
     # Rows that hung or crashed on every attempt, and how.
-    poison: dict[Rows, str] = field(default_factory=dict)
+    poison: dict[RowRange, str] = field(default_factory=dict)
 
 
 class Task(ABC):
@@ -44,11 +43,11 @@ class Task(ABC):
     line_remark = ""
 
     @abstractmethod
-    def run(self, pulse: Pulse, lessons: Lessons) -> Record: ...
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record: ...
 
     def activity(self, at: Position) -> str:
         """What it is doing at a position, to follow the word "while"."""
-        phases = {pulse.READING: "reading", pulse.WRITING: "writing", pulse.LOADING_CODE: "loading its code"}
+        phases = {READING: "reading", WRITING: "writing", LOADING_CODE: "loading its code"}
         return phases.get(at.phase, "starting")
 
 
@@ -64,7 +63,7 @@ class Executor(Protocol):
         """
 
 
-class _RelayedPulse(Pulse):
+class _RelayedHeartbeat(Heartbeat):
     def __init__(self, tick: Callable[[], None]) -> None:
         super().__init__()
         self._relay = tick
@@ -83,7 +82,7 @@ class InlineExecutor:
         for task in tasks:
             outcome: Outcome
             try:
-                outcome = task.run(_RelayedPulse(self._tick), Lessons())
+                outcome = task.run(_RelayedHeartbeat(self._tick), RetryHints())
             except ShardwrightError as error:
                 outcome = error
             done(task, outcome)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from shardwright.build.feeds import PartsFeed, SourceFeed
-from shardwright.build.records import Record
+from shardwright.shard.feeds import PartsFeed, SourceFeed
+from shardwright.shard.records import Record
 from shardwright.sources.piece import Piece
 
 LEFTOVERS = "the leftovers of all shards"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from shardwright.build.plan import Plan
-from shardwright.build.records import Record, load_record
 from shardwright.cache import layout
 from shardwright.cache.ledger import damage_marker, marked_damaged
+from shardwright.coordinator.plan import Plan
+from shardwright.shard.records import Record, load_record
 from shardwright.steps.user.local_modules import imports_unchanged
 
 _REMOTE_READS_AT_ONCE = 16

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.build.workspace import TaskWorkspace
 from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.manifest import Manifest, Rejects
 from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
 from shardwright.errors import DataError
 from shardwright.job.secrets import environment_secrets, redact
+from shardwright.shard.workspace import TaskWorkspace
 from shardwright.steps.base import Batch
 
 # Enough to span the batch that a map has been waiting for.

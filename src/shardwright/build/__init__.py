@@ -1,1 +1,0 @@
-"""Plans and builds a cache, given any way to run tasks."""
