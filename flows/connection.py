@@ -8,7 +8,6 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import Any
 from uuid import UUID
@@ -16,12 +15,12 @@ from uuid import UUID
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.context import FlowRunContext, SyncClientContext, TaskRunContext
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.logging.handlers import PrefectConsoleHandler
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
 from shardwright.background import within
 from shardwright.errors import ShardwrightError
+from shardwright.flows.prefect_compat import flush
 from shardwright.job.secrets import public_url
 
 ANSWER_SECONDS = 20
@@ -98,21 +97,6 @@ def require_server(tick: Callable[[], None]) -> None:
             f"the Prefect server at {url} does not answer: {problem}\n"
             "Start it, or unset PREFECT_API_URL to let the run start its own."
         )
-
-
-def flush(seconds: float) -> bool:
-    """Send the logs and events that are queued. What is not sent in time is dropped.
-
-    Prefect would otherwise wait for them when the interpreter exits, for ever if its server is frozen.
-    """
-    kinds: Any = (EventsWorker, APILogWorker)
-    services = [service for kind in kinds for service in list(kind._instances.values())]
-    sending = [(service._loop, service._task) for service in services]
-    late = wait([service._drain(at_exit=True) for service in services], seconds).not_done
-    for loop, task in sending if late else ():
-        if loop and task:
-            loop.call_soon_threadsafe(task.cancel)
-    return not late
 
 
 def wait_until_recorded(client: SyncPrefectClient, flow_run_id: UUID, task_runs: int) -> None:

@@ -1,68 +1,54 @@
-"""The flow as a deployment runs it, under `shardwright serve` or on a work pool.
+"""The flow. The command, `sw.run`, `shardwright serve` and work pools all run this one.
 
-The job file is named by the environment and not by a parameter, so that starting a run from the
-UI can change how the job is run, and never which code or files it uses.
+A deployment's job file is named by the environment and not by a parameter, so that starting a run
+from the UI can change how the job is run, and never which code or files it uses.
 """
 
-import json
+import logging
 import os
 import sys
-from contextlib import closing
-from typing import Any, Literal
+from contextlib import closing, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from uuid import UUID
 
-from prefect import State, flow, get_client
+from prefect import State, flow, get_client, get_run_logger
+from prefect.context import FlowRunContext
+from prefect.exceptions import Pause
 from prefect.flow_engine import run_flow
-from prefect.logging import get_run_logger
-from prefect.states import Failed
-from pydantic import BaseModel, ConfigDict, Field, model_serializer
-from pydantic.json_schema import SkipJsonSchema
+from prefect.states import Cancelled, Completed, Failed
 
 from shardwright.coordinator.monitor import Stopped
 from shardwright.coordinator.result import RunResult
-from shardwright.coordinator.watching import watched
 from shardwright.display.progress import show_progress
-from shardwright.display.summary import run_summary
+from shardwright.display.summary import headline, run_summary
 from shardwright.errors import JobError
-from shardwright.flows import connection
-from shardwright.flows.head_start import start_shards
-from shardwright.flows.pipeline import FLOW_NAME, build_and_publish, final_state
+from shardwright.flows import connection, prefect_compat
+from shardwright.flows.following import Follower
+from shardwright.flows.pipeline import build_cache
+from shardwright.flows.reporting import PrefectReporter
 from shardwright.flows.run import Run
-from shardwright.flows.story import Story
+from shardwright.flows.run_form import RunOverrides
 from shardwright.job.loading import load_job
 
 JOB_VARIABLE = "SHARDWRIGHT_JOB"
+# `serve` sets this for the runs on a server that it has started.
+OWN_SERVER_VARIABLE = "SHARDWRIGHT_OWN_SERVER"
 
 
-# Kept out of the schema, or the UI would ask for each field whether it is None.
-_Unset = SkipJsonSchema[None]
+@dataclass
+class Launch:
+    run: Run
+    is_own_server: bool
+    # Set when the flow begins.
+    reporter: PrefectReporter | None = None
 
 
-def _optional(description: str) -> Any:
-    return Field(default_factory=lambda: None, description=description)
+# How a command or a script gives the flow its job. Prefect would store a parameter, with its secrets.
+LAUNCH: ContextVar[Launch | None] = ContextVar("shardwright_launch", default=None)
 
 
-class RunOverrides(BaseModel):
-    """Keys of the job's `run`, for this run alone. What is left empty stays as in the job file."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    workers: int | _Unset = _optional("Worker processes.")
-    retries: int | _Unset = _optional("Further attempts for a shard.")
-    timeout: str | float | _Unset = _optional("The limit on one attempt, such as 2h.")
-    stall_timeout: str | float | _Unset = _optional("The limit on time without progress, such as 5m.")
-    memory_limit: str | int | _Unset = _optional("For each worker, such as 4GB.")
-    on_bad_row: Literal["fail", "skip"] | _Unset = _optional("skip sets such rows aside.")
-    on_bad_file: Literal["fail", "skip"] | _Unset = _optional("skip sets such files aside.")
-    max_bad_rows: str | int | _Unset = _optional("A share such as 5%, or a count.")
-    shard_size: str | int | _Unset = _optional("Larger files are cut, such as 128MB.")
-
-    @model_serializer
-    def given(self) -> dict[str, Any]:
-        return {key: value for key, value in self if value not in (None, "")}
-
-
-@flow(name=FLOW_NAME, persist_result=False, retries=0)
+@flow(name="shardwright", persist_result=False, retries=0)
 def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({})) -> State:  # noqa: B008
     """Build what is new in the job's source, and publish it.
 
@@ -70,42 +56,60 @@ def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({
         force: Build everything again, also what is finished.
         run: Settings for this run alone.
     """
+    if launch := LAUNCH.get():
+        return _run_pipeline(launch)
     try:
         if JOB_VARIABLE not in os.environ:
             raise JobError(f"set {JOB_VARIABLE} to the job file's path, in the deployment's environment")
-        given = run.given()
-        # An override must not be a way to read the environment into an error message.
-        if any("$" in str(value) for value in given.values()):
-            raise JobError("an override cannot hold a $")
-        job = load_job(
-            os.environ[JOB_VARIABLE], [f"run.{key}={json.dumps(value)}" for key, value in given.items()]
-        )
+        job = load_job(os.environ[JOB_VARIABLE], run.as_overrides())
     except JobError as error:
-        get_run_logger().error("%s", error)
-        return Failed(message=str(error))
-    this = Run(job, force=force)
-    story = Story(this)
-
-    def plan_and_build() -> RunResult:
-        plan = this.plan()
-        if isinstance(this.outcome, RunResult):
-            return this.outcome
-        this.check(plan)
-        with start_shards(this, plan) as shards:
-            return build_and_publish(this, shards, story)
-
-    def watched_build() -> RunResult:
-        try:
-            return watched(plan_and_build, this.monitor, job.run.stall_timeout)
-        except KeyboardInterrupt:
-            raise Stopped("the run was stopped") from None
-
-    with show_progress(this.monitor), closing(this):
-        story.name_run()
-        state = final_state(this, story, watched_build)
+        message = str(error).replace("--set run.", "the parameter run.")
+        get_run_logger().error("%s", message)
+        return Failed(message=message)
+    with closing(Run(job, force=force)) as this, show_progress(this.monitor):
+        state = _run_pipeline(Launch(this, is_own_server=OWN_SERVER_VARIABLE in os.environ))
         if isinstance(this.outcome, RunResult):
             this.monitor.info(run_summary(this.outcome))
         return state
+
+
+def _run_pipeline(launch: Launch) -> State:
+    """The end is put as a state, since an exception would fill Prefect's log with our frames.
+
+    SIGTERM is left to Prefect, which tells an eviction from a cancellation.
+    """
+    run, monitor, context = launch.run, launch.run.monitor, FlowRunContext.get()
+    assert context is not None
+    launch.reporter = reporter = PrefectReporter(run, context)
+    follower, ending = Follower(monitor, context, is_own_server=launch.is_own_server), "stopped"
+
+    def work() -> RunResult:
+        reporter.name_run()
+        result = build_cache(run, reporter)
+        result.seconds, result.flow_run_id = run.seconds, str(reporter.flow_run_id)
+        return result
+
+    monitor.listeners.append(reporter.log)
+    try:
+        run.outcome = result = run.watched(work)
+        ending = "done"
+    except Pause:  # A task of Prefect's saw it first.
+        ending = "suspended"
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        run.outcome = failure = error if isinstance(error, Exception) else Stopped("the run was stopped")
+        if follower.suspended:
+            ending = "suspended"
+            raise Pause(state=follower.suspended) from None
+        state = Cancelled if isinstance(failure, Stopped) else Failed
+        ending, message = state.__name__.lower(), monitor.redact(str(failure) or repr(failure))
+        reporter.log(logging.ERROR, message)
+        return state(message=message)
+    finally:
+        monitor.listeners.remove(reporter.log)
+        follower.finish(ending)
+    reporter.tell_result(result)
+    return Completed(message=headline(result))
 
 
 def main(flow_run_id: str) -> None:
@@ -113,8 +117,9 @@ def main(flow_run_id: str) -> None:
     with connection.connected(None):
         with get_client(sync_client=True) as client:
             flow_run = client.read_flow_run(UUID(flow_run_id))
-        run_flow(build, flow_run=flow_run, return_type="state")
-        connection.flush(connection.ANSWER_SECONDS)
+        with suppress(Pause, KeyboardInterrupt):
+            run_flow(build, flow_run=flow_run, return_type="state")
+        prefect_compat.flush(connection.ANSWER_SECONDS)
 
 
 if __name__ == "__main__":

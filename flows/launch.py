@@ -4,63 +4,73 @@ from __future__ import annotations
 
 import gc
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
+from importlib import import_module
 
-from shardwright.coordinator.result import RunResult
-from shardwright.coordinator.watching import watched
+from shardwright.coordinator.result import RunResult, finished_result
+from shardwright.coordinator.watching import signals_interrupt
 from shardwright.display.progress import show_progress
 from shardwright.display.summary import run_summary
-from shardwright.errors import ShardwrightError
+from shardwright.flows.pipeline import build_cache
 from shardwright.flows.run import START_SECONDS, Run
-from shardwright.job.model import Job
+from shardwright.tasks.reporter import Reporter
+
+_FEW_SHARDS = 10
 
 
-def run_job(job: Job, *, force: bool = False) -> RunResult:
+def run_job(run: Run) -> RunResult:
     """Returns or raises within the job's limits, and leaves no process behind."""
-    run = Run(job, force=force)
-    with show_progress(run.monitor), closing(run):
-        result = watched(lambda: _plan_and_build(run), run.monitor, job.run.stall_timeout)
-        result.seconds = round(time.monotonic() - run.began, 3)
+    with handle_signals(), show_progress(run.monitor), closing(run):
+        result = build_directly(run) if run.job.run.direct else _build_in_flow(run)
+        result.seconds = run.seconds
         run.monitor.info(run_summary(result))
     return result
 
 
-def _plan_and_build(run: Run) -> RunResult:
-    plan = run.plan()
-    if run.outcome is None:
-        # The processes boot while this one imports.
-        server = run.start_server(plan)
-        run.start_workers(plan)
-        run.check(plan)
-        run.monitor.begin("starting Dask", limit=START_SECONDS)
-        with _quick_imports():
-            from shardwright.flows.head_start import start_shards
-
-        with start_shards(run, plan) as shards:
-            with _quick_imports():
-                from shardwright.flows.pipeline import run_flow
-
-            run_flow(run, shards, server)
-    if isinstance(run.outcome, RunResult):
-        return run.outcome
-    raise run.outcome or ShardwrightError("the flow ended without a result")
+def build_directly(run: Run) -> RunResult:
+    return run.watched(partial(build_cache, run, Reporter()))
 
 
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Imports make many objects and no garbage, so collecting meanwhile only wastes a third of the time.
+def _build_in_flow(run: Run) -> RunResult:
+    # Prefect takes seconds to start. A job that is wrong, or has nothing to do, does not wait for that.
+    plan = run.watched(run.look_for_work)
+    if up_to_date := run.watched(partial(finished_result, plan)):
+        if left_out := plan.describe_left_out():
+            run.monitor.info(left_out)
+        return up_to_date
+    from shardwright.flows.server import LocalServer, has_prefect_api
 
-    They also hog the GIL, for which the threads that feed the workers must not wait long.
-    """
-    was_enabled, interval = gc.isenabled(), sys.getswitchinterval()
+    # These processes boot while this one imports.
+    server = None if has_prefect_api() else LocalServer(few_tasks=plan.estimate_shards() <= _FEW_SHARDS)
+    if server:
+        run.cleanup.add(server.close)
+    run.start_workers(plan)
+    run.monitor.begin("starting Prefect", limit=START_SECONDS)
+    run.watched(_import_prefect_and_dask)
+    from shardwright.flows.flow_call import call_flow
+
+    return call_flow(run, server)
+
+
+def handle_signals() -> AbstractContextManager[None]:
+    """Inside a flow of the user's they are left to Prefect, which may have to reschedule that flow."""
+    if "prefect" in sys.modules:
+        from shardwright.flows.connection import is_nested
+
+        if is_nested():
+            return nullcontext()
+    return signals_interrupt()
+
+
+def _import_prefect_and_dask() -> None:
+    """Imports make many objects and no garbage, so collecting meanwhile only wastes a third of the time."""
+    was_enabled = gc.isenabled()
     gc.disable()
-    sys.setswitchinterval(interval / 10)
     try:
-        yield
+        import_module("shardwright.flows.flow_call")
+        import_module("shardwright.tasks.dask_executor")
     finally:
-        sys.setswitchinterval(interval)
         if not gc.get_freeze_count():
             gc.freeze()  # Together, these make the new objects old without a look at them.
             gc.unfreeze()

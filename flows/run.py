@@ -2,140 +2,97 @@
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from shardwright.coordinator.monitor import Listener, Monitor, Stopped
+from shardwright.background import Cleanup
+from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, make_plan
-from shardwright.coordinator.result import RunResult, finished_result
+from shardwright.coordinator.result import RunResult
+from shardwright.coordinator.watching import watched
 from shardwright.job.model import Job
+from shardwright.steps.base import Step
 from shardwright.steps.registry import check_steps
 
 if TYPE_CHECKING:
-    from shardwright.flows.server import LocalServer
-    from shardwright.tasks.cluster import Cluster
+    from distributed import Client
+
+    from shardwright.tasks.executor import BatchExecutor
     from shardwright.tasks.local_workers import LocalWorkers
+    from shardwright.tasks.reporter import Reporter
+
+T = TypeVar("T")
 
 # Importing Prefect or Dask shows no progress, and is slow on a cold, busy machine.
 START_SECONDS = 300
-_FEW_TASKS = 10
 
 
 class Run:
     """Closing it ends every process that it started, whatever state its threads are in."""
 
-    def __init__(self, job: Job, *, force: bool) -> None:
-        self.job = job
+    def __init__(self, job: Job, *, force: bool = False, client: Client | None = None) -> None:
+        self.job, self.force, self._client = job, force, client
         self.monitor = Monitor(job.redact)
-        self.began = time.monotonic()
+        self.cleanup = Cleanup()
         # Known as soon as the build ends, whether or not Prefect takes note of it.
         self.outcome: RunResult | Exception | None = None
-        self._log: Listener | None = None
-        self._unlogged: list[tuple[int, str]] = []
-        self.monitor.listeners.append(self._hear)
-        self._force = force
+        self._began = time.monotonic()
+        # Once they have been checked. Making them again would load their tokenizers again.
+        self._steps: list[Step] | None = None
         self._workers: LocalWorkers | None = None
-        self._started: ExitStack | None = ExitStack()
-        self._lock = threading.Lock()
 
-    def _hear(self, level: int, text: str) -> None:
-        if log := self._log:
-            log(level, text)
-        else:
-            self._unlogged.append((level, text))
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self._began, 3)
 
-    def log_to(self, log: Listener | None) -> list[tuple[int, str]]:
-        """Give `log` all that the run says from now on. Returns what no log has been given."""
-        self._log = log
-        return self._unlogged
+    def watched(self, work: Callable[[], T]) -> T:
+        """Do `work` under the job's limit on time without progress."""
+        return watched(work, self.monitor, self.job.run.stall_timeout)
 
-    def plan(self) -> Plan:
-        """Sets `outcome` if there is nothing to do."""
-        plan = make_plan(self.job, self.monitor, force=self._force)
-        if left_out := plan.describe_left_out():
-            self.monitor.info(left_out)
-        self.outcome = finished_result(plan)
+    def look_for_work(self) -> Plan:
+        """Writes nothing. Unless there is nothing to do, the steps are checked too."""
+        plan = make_plan(self.job, self.monitor, force=self.force, steps=self._steps)
+        if self._steps is None and not plan.is_done:
+            check_steps(self.job, plan.steps)
+            self._steps = plan.steps
         return plan
 
-    def check(self, plan: Plan) -> None:
-        """Before any work."""
-        check_steps(self.job, plan.steps)
-        self.monitor.info(plan.describe_files())
-
-    def _own(self, close: Callable[[], None]) -> None:
-        with self._lock:
-            if self._started is None:
-                close()
-                raise Stopped("interrupted")
-            self._started.callback(close)
-
-    def start_server(self, plan: Plan) -> LocalServer | None:
-        """None if the user has one."""
-        if has_prefect_api():
-            return None
-        from shardwright.flows.server import LocalServer
-
-        self._own((server := LocalServer(few_tasks=_shards_to_build(plan) <= _FEW_TASKS)).close)
-        return server
+    def plan_shards(self) -> Plan:
+        """List the files, compare them with the newest version, and cut them into shards."""
+        plan = self.look_for_work()
+        if left_out := plan.describe_left_out():
+            self.monitor.info(left_out)
+        if not plan.is_done:
+            self.monitor.info(plan.describe_files())
+            plan.cut_files(self.monitor)
+        return plan
 
     def start_workers(self, plan: Plan) -> None:
-        """As many as the changed files can keep busy. More start when there are tasks for them."""
-        if self.job.run.cluster or self._workers:
+        """Boot as many local Dask workers as the changed files can keep busy. More start when needed."""
+        if self.job.run.cluster or self._client or self._workers:
             return
-        from shardwright.tasks.local_workers import LocalWorkers, usable_cores
+        from shardwright.tasks.local_workers import LocalWorkers
+        from shardwright.tasks.machine import worker_environments
 
-        self._own((workers := LocalWorkers(self.job.run.workers or usable_cores())).close)
-        workers.want(_shards_to_build(plan))
-        self._workers = workers
+        self._workers = LocalWorkers(worker_environments(self.job.run))
+        self._workers.want(plan.estimate_shards())
+        self.cleanup.add(self._workers.close)
 
-    def start_cluster(self, plan: Plan) -> Cluster:
-        from distributed.system import MEMORY_LIMIT
+    def executor(self, plan: Plan, reporter: Reporter) -> BatchExecutor:
+        executor: BatchExecutor
+        if self.job.run.direct:
+            from shardwright.tasks.direct_executor import DirectExecutor
 
-        from shardwright.tasks.cluster import Cluster
-        from shardwright.tasks.messages import Limits
+            executor = DirectExecutor(self.job.run, self.monitor, reporter)
+        else:
+            self.start_workers(plan)
+            self.monitor.begin("starting Dask", limit=START_SECONDS)
+            from shardwright.tasks.dask_executor import DaskExecutor
 
-        self.start_workers(plan)
-        settings = self.job.run
-        memory = settings.memory_limit or (MEMORY_LIMIT // self._workers.limit if self._workers else None)
-        limits = Limits(settings.stall_timeout, settings.timeout, memory)
-        self._own((cluster := Cluster(self._workers or str(settings.cluster), limits)).close)
-        return cluster
+            executor = DaskExecutor(self.job.run, self.monitor, reporter, self._workers, self._client)
+        self.cleanup.add(executor.close)
+        return executor
 
     def close(self) -> None:
-        with self._lock:
-            started, self._started = self._started, None
-        if started:
-            started.close()
-
-
-def _shards_to_build(plan: Plan) -> int:
-    """An estimate, from the sizes of the files."""
-    return sum(1 + file.size // plan.job.run.shard_size for file in plan.changed_files())
-
-
-def has_prefect_api() -> bool:
-    if os.environ.get("PREFECT_API_URL"):
-        return True
-    from shardwright.flows.server import prefect_home
-
-    # Prefect takes seconds to import, in which our server could be booting. So it is asked only
-    # where it may know of one.
-    profiles = os.environ.get("PREFECT_PROFILES_PATH") or prefect_home() / "profiles.toml"
-    marks = {
-        profiles: b"PREFECT_API_URL",
-        ".env": b"PREFECT_API_URL",
-        "prefect.toml": b"url",
-        "pyproject.toml": b"tool.prefect",
-    }
-    mentioned = any(os.path.isfile(file) and mark in Path(file).read_bytes() for file, mark in marks.items())
-    if "prefect" not in sys.modules and not mentioned:
-        return False
-    from shardwright.flows.connection import is_configured
-
-    return is_configured()
+        self.cleanup.close()

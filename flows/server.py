@@ -70,6 +70,26 @@ def prefect_home() -> Path:
     return Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser().absolute()
 
 
+def has_prefect_api() -> bool:
+    if os.environ.get("PREFECT_API_URL"):
+        return True
+    # Prefect takes seconds to import, in which our server could be booting. So it is asked only
+    # where it may know of one.
+    profiles = os.environ.get("PREFECT_PROFILES_PATH") or prefect_home() / "profiles.toml"
+    marks = {
+        profiles: b"PREFECT_API_URL",
+        ".env": b"PREFECT_API_URL",
+        "prefect.toml": b"url",
+        "pyproject.toml": b"tool.prefect",
+    }
+    mentioned = any(os.path.isfile(file) and mark in Path(file).read_bytes() for file, mark in marks.items())
+    if "prefect" not in sys.modules and not mentioned:
+        return False
+    from shardwright.flows.connection import is_configured
+
+    return is_configured()
+
+
 class LocalServer:
     """Starts at once and boots in the background. With `ui`, it also runs schedules and automations."""
 

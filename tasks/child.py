@@ -14,9 +14,11 @@ import sys
 import traceback
 from importlib import import_module
 
-from shardwright.errors import ShardwrightError, TransientError
+import msgspec
+
+from shardwright.errors import CodeError, DataError, SetupError, ShardwrightError, TransientError
 from shardwright.shard.heartbeat import HEARTBEAT_BYTES, Heartbeat
-from shardwright.tasks.messages import FRAME_LENGTH, LOG_MARK
+from shardwright.tasks.messages import FRAME_LENGTH, LOG_MARK, Returned, encodable
 
 # Ignored by default, so it is harmless before the handler is in place.
 STACK_SIGNAL = signal.SIGURG
@@ -49,16 +51,23 @@ def _forward_logging() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
 
 
-def _run(payload: bytes, heartbeat: Heartbeat) -> object:
+def _run(request: bytes, heartbeat: Heartbeat) -> Returned:
     try:
-        task, hints = pickle.loads(payload)
-        return task.run(heartbeat, hints)
+        task, hints = pickle.loads(request)
+        return Returned(pickle.dumps(pickle.loads(task).run(heartbeat, hints)))
     except ShardwrightError as error:
-        return error
+        return _failed(error)
     except Exception as error:
         # A failed read or write speaks for itself. Anything else is a bug, or a store's own error.
         trace = "" if isinstance(error, OSError) else traceback.format_exc()
-        return TransientError(f"{type(error).__name__}: {error}", trace=trace)
+        return _failed(TransientError(f"{type(error).__name__}: {error}", trace=trace))
+
+
+def _failed(error: ShardwrightError) -> Returned:
+    fault = getattr(error, "fault", error)  # An `Unsettled` wraps the step's own error.
+    cause, line = (fault.cause, fault.line) if isinstance(fault, DataError) else (str(fault), None)
+    may_pass = isinstance(error, CodeError | TransientError | SetupError)
+    return Returned(pickle.dumps(error), encodable(cause), line, may_pass)
 
 
 def main(channel_fd: int, heartbeat_fd: int, stack_fd: int) -> None:
@@ -80,9 +89,7 @@ def main(channel_fd: int, heartbeat_fd: int, stack_fd: int) -> None:
     channel.set_inheritable(False)
     incoming = channel.makefile("rb")
     while header := incoming.read(FRAME_LENGTH.size):
-        outcome = _run(incoming.read(FRAME_LENGTH.unpack(header)[0]), heartbeat)
-        reply = bytes([isinstance(outcome, BaseException)]) + pickle.dumps(outcome)
-        del outcome  # An error's traceback holds the shard's batches.
+        reply = msgspec.msgpack.encode(_run(incoming.read(FRAME_LENGTH.unpack(header)[0]), heartbeat))
         channel.sendall(FRAME_LENGTH.pack(len(reply)) + reply)
         gc.collect(1)  # The shard's last blocks hang in reference cycles, and would pile up.
 

@@ -9,7 +9,7 @@ import re
 from contextlib import suppress
 
 from shardwright.errors import is_own_frame
-from shardwright.tasks.messages import LOG_MARK
+from shardwright.tasks.messages import LOG_MARK, encodable
 
 # A print for every row would drown the terminal, the scheduler and Prefect.
 MAX_LINES_PER_TASK = 200
@@ -50,7 +50,7 @@ def _parse(line: str) -> tuple[int, str]:
     if line.startswith(LOG_MARK):
         level, _, text = line[1:].partition(" ")
         with suppress(ValueError):
-            return int(level), str(json.loads(text)).encode(errors="replace").decode()[:_MAX_LINE_BYTES]
+            return int(level), encodable(str(json.loads(text)))[:_MAX_LINE_BYTES]
     return logging.INFO, line[:_MAX_LINE_BYTES]
 
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
+import psutil
+
 # The shell blocks on a pipe that only its parent holds open, and kills the group when the pipe
 # closes. Being a process of its own, it also ends one that is stopped or holds the GIL, and it
 # works after SIGKILL and on macOS.
@@ -47,19 +49,26 @@ class TiedProcess:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._killed = False
+        self.is_killed = False
 
     def exit_status(self) -> int | None:
         return self._process.poll()
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a signal such as SIGSTOP has frozen it."""
+        with suppress(psutil.Error):
+            return psutil.Process(self.pid).status() == psutil.STATUS_STOPPED
+        return False
 
     def send(self, number: int) -> None:
         self._process.send_signal(number)
 
     def kill(self) -> None:
         """End it, and whatever it started."""
-        if self._killed:
+        if self.is_killed:
             return
-        self._killed = True
+        self.is_killed = True
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
         self._watcher.kill()

@@ -8,25 +8,24 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import math
 import os
 import sys
 import tempfile
 import threading
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any, cast
 
 from shardwright.tasks.lifeline import TiedProcess
 
 LOOPBACK = "127.0.0.1"
-# Nothing here is looked at, and all of it costs start-up time or CPU.
-QUIET_DASK = {
+OWN_DASK_CONFIG = {
+    # How soon a task that waits behind a long one goes to a worker that is free.
+    "distributed.scheduler.work-stealing-interval": "100ms",
+    # None of the rest is looked at, and all of it costs start-up time or CPU.
     "distributed.scheduler.http.routes": [],
-    "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -36,79 +35,68 @@ QUIET_DASK = {
 }
 
 
-def usable_cores() -> int:
-    """Counts the CPU affinity and a container's quota, as Dask does, without importing it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = (
-                int(n) for file in files for n in Path("/sys/fs/cgroup", file).read_text().split()
-            )
-            if quota > 0:
-                return min(cores, math.ceil(quota / period))
-    return cores
-
-
 @dataclass
-class _Member:
+class _WorkerProcess:
+    name: str
     process: TiedProcess
     # Where it learns the scheduler's address.
     pipe: IO[bytes]
     has_joined: bool = False
 
+    def close(self) -> None:
+        self.process.kill()
+        self.pipe.close()
+
 
 class LocalWorkers:
     """Started before there is a scheduler, so that their imports overlap with the flow's."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.wanted = 0
+    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
+        """It starts at most one worker for each of the `environments`."""
+        self._environments = environments
         self._address: str | None = None
-        self._members: dict[str, _Member] = {}
-        self._lock = threading.RLock()
+        self._workers: list[_WorkerProcess] = []
+        self._lock = threading.Lock()
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+
+    @property
+    def count(self) -> int:
+        return len(self._workers)
 
     def want(self, count: int) -> None:
         """Have this many, as far as the limit allows. A one-file job starts one."""
         with self._lock:
-            self.wanted = min(self.limit, max(self.wanted, count))
-            while len(self._members) < self.wanted:
-                self._start()
+            self._workers += map(self._start, self._environments[self.count : count])
 
-    def _start(self) -> None:
+    def _start(self, added: Mapping[str, str]) -> _WorkerProcess:
         name, (theirs, ours) = uuid.uuid4().hex, os.pipe()
         process = TiedProcess(
-            __name__, [name, theirs], output=self._log, environment=os.environ, pass_fds=[theirs]
+            __name__, [name, theirs], output=self._log, environment={**os.environ, **added}, pass_fds=[theirs]
         )
         os.close(theirs)
-        self._members[name] = member = _Member(process, open(ours, "wb", buffering=0))  # noqa: SIM115
-        self._introduce(member)
+        self._introduce(worker := _WorkerProcess(name, process, open(ours, "wb", buffering=0)))  # noqa: SIM115
+        return worker
 
     def connect(self, address: str) -> None:
         with self._lock:
             self._address = address
-            for member in self._members.values():
-                self._introduce(member)
+            for worker in self._workers:
+                self._introduce(worker)
 
-    def _introduce(self, member: _Member) -> None:
+    def _introduce(self, worker: _WorkerProcess) -> None:
         if self._address:
             with suppress(BrokenPipeError):
-                member.pipe.write(f"{self._address}\n".encode())
+                worker.pipe.write(f"{self._address}\n".encode())
 
-    def tend(self, joined: Collection[str]) -> None:
-        """Replace those that have died, or that the scheduler has dropped."""
+    def replace_lost(self, answering: Collection[str]) -> None:
+        """Replace the dead and the frozen, given the names of those that the scheduler hears from."""
         with self._lock:
-            for name, member in list(self._members.items()):
-                member.has_joined |= name in joined
-                if member.process.exit_status() is not None or (member.has_joined and name not in joined):
-                    self.replace(name)
-
-    def replace(self, name: str) -> None:
-        with self._lock:
-            if member := self._members.pop(name, None):
-                member.process.kill()
-                member.pipe.close()
-            self.want(0)
+            for place, worker in enumerate(self._workers):
+                worker.has_joined |= worker.name in answering
+                is_frozen = worker.name not in answering if worker.has_joined else worker.process.is_stopped
+                if worker.process.exit_status() is not None or is_frozen:
+                    worker.close()
+                    self._workers[place] = self._start(self._environments[place])
 
     def last_words(self) -> str:
         self._log.seek(0)
@@ -116,9 +104,9 @@ class LocalWorkers:
 
     def close(self) -> None:
         with self._lock:
-            self.limit = 0
-            for name in list(self._members):
-                self.replace(name)
+            self._environments = []
+            while self._workers:
+                self._workers.pop().close()
             self._log.close()
 
 
@@ -134,7 +122,7 @@ async def _serve(name: str, pipe: int) -> None:
 
     gc.freeze()
     gc.enable()
-    dask.config.set(QUIET_DASK)
+    dask.config.set(OWN_DASK_CONFIG)
     with open(pipe) as introduction:
         address = introduction.readline().strip()
     # No memory limit: Dask would pause the worker for good, and the supervisor limits the child.

@@ -13,10 +13,11 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import IO
 
+import msgspec
 import psutil
 
 from shardwright.background import Stopwatch
@@ -31,10 +32,9 @@ from shardwright.shard.heartbeat import (
 from shardwright.tasks.child import STACK_SIGNAL
 from shardwright.tasks.child_output import OutputLines, format_stack
 from shardwright.tasks.lifeline import TiedProcess
-from shardwright.tasks.messages import FRAME_LENGTH, Beat, Ended, Limits, Message, Returned, Stuck
+from shardwright.tasks.messages import FRAME_LENGTH, AttemptLimits, Ended, Returned
 
-_POLL_SECONDS = 0.05
-_BEAT_SECONDS = 0.4
+POLL_SECONDS = 0.05
 # Finding the processes that the user's code has started means reading the whole process table.
 _CENSUS_SECONDS = 1.5
 # Loading a large shared library shows no progress, and is slow on a cold or busy machine.
@@ -52,11 +52,15 @@ _DEFAULT_ENVIRONMENT = {
     "PYARROW_IGNORE_TIMEZONE": "",
 }
 
+OnPoll = Callable[[Position], None]
+# Is given the position, the seconds without progress, and the stack.
+OnStuck = Callable[[Position, float, str], None]
+
 
 class Child:
     """Lives from task to task, until one of them has to be stopped."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str]) -> None:
         self._files = ExitStack()
         self._channel, theirs = socket.socketpair()
         self._output, their_output = socket.socketpair()
@@ -71,7 +75,7 @@ class Child:
                 "shardwright.tasks.child",
                 shared,
                 output=their_output.fileno(),
-                environment=_DEFAULT_ENVIRONMENT | dict(os.environ),
+                environment=_DEFAULT_ENVIRONMENT | dict(os.environ) | dict(environment),
                 pass_fds=shared,
             )
         self._usage = psutil.Process(self._process.pid)
@@ -80,34 +84,36 @@ class Child:
 
     @property
     def is_alive(self) -> bool:
-        return self._process.exit_status() is None
+        return not self._process.is_killed and self._process.exit_status() is None
+
+    @property
+    def position(self) -> Position:
+        return self._heartbeat.read()
 
     def close(self) -> None:
         self._process.kill()
         self._files.close()
 
-    def run(self, task: bytes, limits: Limits, tell: Callable[[Message], None]) -> Returned | Ended:
-        """`tell` is called a few times a second, and may raise to abandon the task."""
+    def run(
+        self, task: bytes, limits: AttemptLimits, output: OutputLines, poll: OnPoll, stuck: OnStuck
+    ) -> Returned | Ended:
+        """One attempt. `poll` is called many times a second, and may raise to abandon it."""
         self._heartbeat.reset()
-        output, began = OutputLines(), time.monotonic()
         try:
-            ending = self._watch(task, limits, output, tell)
+            ending = self._watch(task, limits, output, poll, stuck)
             self._read_output(output)
-            if lines := output.take(all_of_it=True):
-                tell(Beat(self._heartbeat.read(), lines))
         except BaseException:
             self.close()
             raise
-        ending.seconds = time.monotonic() - began
         if isinstance(ending, Ended):
             self.close()
         return ending
 
     def _watch(
-        self, task: bytes, limits: Limits, output: OutputLines, tell: Callable[[Message], None]
+        self, task: bytes, limits: AttemptLimits, output: OutputLines, poll: OnPoll, stuck: OnStuck
     ) -> Returned | Ended:
         unsent, reply = memoryview(FRAME_LENGTH.pack(len(task)) + task), bytearray()
-        total, silence, since_beat = Stopwatch(), Stopwatch(), Stopwatch()
+        total, silence = Stopwatch(), Stopwatch()
         last, warned = Position(), False
         with selectors.DefaultSelector() as selector:
             for source in (self._channel, self._output):
@@ -116,7 +122,7 @@ class Child:
                 with suppress(BlockingIOError, ConnectionError):
                     while unsent:
                         unsent = unsent[self._channel.send(unsent) :]
-                selector.select(_POLL_SECONDS)
+                selector.select(POLL_SECONDS)
                 alive = self.is_alive
                 self._read_output(output)
                 with suppress(BlockingIOError, ConnectionError):
@@ -124,9 +130,9 @@ class Child:
                         reply += data
                 body = len(reply) - FRAME_LENGTH.size
                 if body > 0 and body == FRAME_LENGTH.unpack_from(reply)[0]:
-                    return Returned(bytes(reply[-body + 1 :]), bool(reply[-body]))
+                    return msgspec.msgpack.decode(reply[-body:], type=Returned)
 
-                at = self._heartbeat.read()
+                poll(at := self.position)
                 if at != last:
                     last, warned, silence = at, False, Stopwatch()
                 if not alive:
@@ -135,16 +141,13 @@ class Child:
                     return ending
                 if not warned and silence.read() > _allowance(limits, at) / limits.stall * limits.warn_after:
                     warned = True
-                    tell(Stuck(at, silence.read(), self._ask_stack()))
+                    stuck(at, silence.read(), self._ask_stack())
                 if self._since_census.read() > _CENSUS_SECONDS:
                     self._since_census = Stopwatch()
                     with suppress(psutil.Error):
                         self._descendants = self._usage.children(recursive=True)
-                if since_beat.read() > _BEAT_SECONDS:
-                    since_beat = Stopwatch()
-                    tell(Beat(at, output.take()))
 
-    def _past_limit(self, limits: Limits, at: Position, seconds: float, silent: float) -> Ended | None:
+    def _past_limit(self, limits: AttemptLimits, at: Position, seconds: float, silent: float) -> Ended | None:
         if silent > _allowance(limits, at):
             cause = f"stalled: no progress for {format_duration(_allowance(limits, at))} (run.stall_timeout)"
             return Ended("stalled", cause, at, self._ask_stack())
@@ -171,9 +174,8 @@ class Child:
         return f"its process was killed by {name} ({signal.strsignal(-status)}){hint}"
 
     def _ask_stack(self) -> str:
-        with suppress(psutil.Error):
-            if self._usage.status() == psutil.STATUS_STOPPED:
-                return "Its process is frozen (stopped by a signal), so it gives no stack."
+        if self._process.is_stopped:
+            return "Its process is frozen (stopped by a signal), so it gives no stack."
         self._stacks.truncate(0)
         self._process.send(STACK_SIGNAL)
         size = 0
@@ -197,7 +199,7 @@ def _shared_file() -> IO[bytes]:
     return tempfile.TemporaryFile()
 
 
-def _allowance(limits: Limits, at: Position) -> float:
+def _allowance(limits: AttemptLimits, at: Position) -> float:
     starting = at.phase in (STARTING, LOADING_CODE)
     return max(limits.stall, _MIN_STALL_WHILE_STARTING) if starting else limits.stall
 

@@ -1,90 +1,71 @@
-"""The Dask task: supervise a child through an order, and report to the flow as it goes."""
+"""The function that a Dask worker runs for a batch, and the children that it keeps between batches."""
 
 from __future__ import annotations
 
 import threading
-from contextlib import suppress
-from typing import Any
 
 import msgspec
 
 from shardwright import __version__
-from shardwright.shard.heartbeat import Position
-from shardwright.tasks.messages import Beat, Ended, Message, Order
-from shardwright.tasks.supervisor import Child
+from shardwright.tasks.batch_runner import BatchRunner, ChildSlot
+from shardwright.tasks.messages import Began, Event, TaskBatch
 
-# A child keeps the user's code and models between tasks. One whose run was killed must still go.
+# On a cluster that outlives the run, the children of a run that was killed must still go.
 _IDLE_SECONDS = 60
 
 _lock = threading.Lock()
-# Children between tasks, each with its run, or with none if it has not been used yet.
-_idle: dict[Child, tuple[str | None, threading.Timer | None]] = {}
-
-
-class _Abandoned(Exception):
-    """The flow has released the task, or is gone."""
+# Each with its run, or with none if it has not been used yet.
+_idle: dict[ChildSlot, tuple[str | None, threading.Timer | None]] = {}
 
 
 def warm_up() -> None:
     """Start a child now, so that it imports while the worker does."""
-    _idle[Child()] = (None, None)
+    _idle[ChildSlot()] = (None, None)
 
 
-def _take_child(run: str) -> Child:
+def _take_slot(run: str) -> ChildSlot:
     with _lock:
-        for child, (owner, timer) in list(_idle.items()):
+        for slot, (owner, timer) in _idle.items():
             if owner in (run, None):
-                del _idle[child]
+                del _idle[slot]
                 if timer:
                     timer.cancel()
-                if child.is_alive:
-                    return child
-                child.close()
-    return Child()
+                return slot
+    return ChildSlot()
 
 
-def _rest_child(child: Child, run: str, *, for_long: bool) -> None:
-    timer = None if for_long else threading.Timer(_IDLE_SECONDS, dismiss_children, [run, child])
+def _keep_slot(slot: ChildSlot, run: str, *, for_good: bool) -> None:
+    timer = None if for_good else threading.Timer(_IDLE_SECONDS, end_children, [run, slot])
     with _lock:
-        _idle[child] = (run, timer)
+        _idle[slot] = (run, timer)
     if timer:
         timer.daemon = True
         timer.start()
 
 
-def dismiss_children(run: str, only: Child | None = None) -> None:
+def end_children(run: str, only: ChildSlot | None = None) -> None:
     with _lock:
-        for child, (owner, _) in list(_idle.items()):
-            if owner == run and only in (None, child):
-                del _idle[child]
-                child.close()
+        for slot, (owner, _) in list(_idle.items()):
+            if owner == run and only in (None, slot):
+                del _idle[slot]
+                slot.close()
 
 
-def carry_out(encoded: bytes, *, own_worker: bool) -> None:
-    """Run an order's tasks in turn, up to the first that fails. All results go out as events."""
-    from distributed import get_worker
+def run_batch(encoded: bytes, run: str, version: str, *, own_worker: bool) -> bytes:
+    """Takes a `TaskBatch` and returns its `TaskResult`s. Events go to the Dask topic named `run`."""
+    from shardwright.tasks.dask_compat import CurrentTask
 
-    order = msgspec.msgpack.decode(encoded, type=Order)
-    if order.version != __version__:
-        raise RuntimeError(f"it has shardwright {__version__}, and the run has {order.version}")
-    worker: Any = get_worker()
-    key = worker.get_current_task()
-    if order.limits.memory is None and worker.memory_manager.memory_limit:
-        order.limits.memory = worker.memory_manager.memory_limit // worker.state.nthreads
+    if version != __version__:
+        raise RuntimeError(f"it has shardwright {__version__}, and the run has {version}")
+    batch, current = msgspec.msgpack.decode(encoded, type=TaskBatch), CurrentTask()
+    batch.limits.memory = batch.limits.memory or current.memory_share
 
-    def tell(message: Message) -> None:
-        # Dask cannot stop a running task, but it does mark one that nobody waits for any more.
-        if getattr(worker.state.tasks.get(key), "state", None) not in ("executing", "resumed"):
-            raise _Abandoned
-        worker.log_event(order.run, [order.id, msgspec.msgpack.encode(message)])
+    def send(event: Event) -> None:
+        current.worker.log_event(run, [current.key, msgspec.msgpack.encode(event)])
 
-    with suppress(_Abandoned):
-        tell(Beat(Position()))
-        for task in order.tasks:
-            child = _take_child(order.run)
-            ending = child.run(task, order.limits, tell)
-            if not isinstance(ending, Ended):
-                _rest_child(child, order.run, for_long=own_worker)
-            tell(ending)
-            if isinstance(ending, Ended) or ending.failed:
-                break
+    send(Began(current.worker.address))
+    slot = _take_slot(run)
+    try:
+        return msgspec.msgpack.encode(BatchRunner(batch, slot, send, current.is_wanted).run())
+    finally:
+        _keep_slot(slot, run, for_good=own_worker)

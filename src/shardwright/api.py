@@ -4,40 +4,44 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardwright.cache.layout import digest
-from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import make_plan
-from shardwright.coordinator.result import RunResult, finished_result
-from shardwright.coordinator.watching import watched
+from shardwright.coordinator.result import RunResult
+from shardwright.display.progress import show_progress
 from shardwright.display.summary import remarks
-from shardwright.errors import printable_lines
-from shardwright.flows.launch import run_job
+from shardwright.errors import JobError, printable_lines
+from shardwright.flows.launch import build_directly, handle_signals, run_job
+from shardwright.flows.run import Run
 from shardwright.job.loading import load_job
-from shardwright.job.model import Job, locate
+from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from shardwright.reading.dataset import Dataset
 
 PathLike = str | os.PathLike[str]
 
-# One core reads this much in less time than Prefect and Dask take to start.
-_SMALL_BYTES = 256_000_000
-_SMALL_FILES = 2000
 
-
-def run(job: PathLike | Mapping[str, Any], *, force: bool = False) -> RunResult:
+def run(job: PathLike | Mapping[str, Any], *, force: bool = False, client: Client | None = None) -> RunResult:
     """Build and publish a job, given as a file or a dict, and return the fields of `run --json`.
 
-    Finished work is reused unless `force` is set. Raises ShardwrightError if the job is wrong or
+    Finished work is reused unless `force` is set. With a Dask `client`, its cluster does the work
+    in place of the job's, and it is left open. Raises ShardwrightError if the job is wrong or
     fails, and nothing is published then. Inside a Prefect flow, the run is a subflow.
     """
-    return run_job(load_job(job), force=force)
+    loaded = load_job(job)
+    if client is not None:
+        if loaded.run.direct or loaded.run.gpus:
+            raise JobError("run.direct and run.gpus are for local workers, so they cannot go with a client")
+        if getattr(client, "status", None) != "running" or client.asynchronous:
+            raise JobError("client must be an open distributed.Client that is not asynchronous")
+    return run_job(Run(loaded, force=force, client=client))
 
 
 def load_dataset(
@@ -60,12 +64,15 @@ def load_dataset(
         for name, paths in job.source.paths.items()
     }
     name = digest(paths, job.source.model_dump(exclude={"paths", "storage_options"}))[:16]
-    job = load_job(
-        {"name": job.name, "source": source, "output": f"{os.fspath(cache_dir or _cache_home())}/{name}"}
-    )
-    monitor = Monitor(job.redact)
-    monitor.listeners.append(_log)
-    result = watched(lambda: _build_if_small(job, monitor), monitor, job.run.stall_timeout) or run_job(job)
+    output = f"{os.fspath(cache_dir or _cache_home())}/{name}"
+    job = load_job({"name": job.name, "source": source, "output": output, "run": {"direct": True}})
+    with handle_signals(), closing(Run(job)) as this, show_progress(this.monitor, _logged):
+        result = build_directly(this)
+        if result._was_up_to_date:
+            this.monitor.info(f"reusing the cache at {result.output} (version {result.version})")
+        else:
+            for remark in remarks(result._manifest.report, result.output):
+                this.monitor.warn(remark)
     return open_dataset(job.location, split=split, version=result.version)
 
 
@@ -74,27 +81,9 @@ def _cache_home() -> Path:
     return Path(os.environ.get("SHARDWRIGHT_CACHE") or shared).expanduser()
 
 
-def _build_if_small(job: Job, monitor: Monitor) -> RunResult | None:
-    plan = make_plan(job, monitor)
-    if result := finished_result(plan):
-        monitor.info(f"reusing the cache at {result.output} (version {result.version})")
-        return result
-    changed = plan.changed_files()
-    if len(changed) > _SMALL_FILES or sum(file.size for file in changed) > _SMALL_BYTES:
-        return None
-    from shardwright.coordinator.session import build_here
-    from shardwright.shard.task import InlineExecutor
-
-    result = build_here(plan, InlineExecutor(monitor.tick), monitor)
-    for remark in filter(None, [plan.describe_left_out(), *remarks(result._manifest.report, result.output)]):
-        monitor.warn(remark)
-    return result
-
-
-def _log(level: int, text: str) -> None:
-    """To the `shardwright` logger, and to stderr if that would show it nowhere."""
+def _logged(level: int, text: str) -> bool:
+    """Give it to the `shardwright` logger, if that has a level set or would show it."""
     logger = logging.getLogger("shardwright")
-    if logger.level or (logger.isEnabledFor(level) and logger.hasHandlers()):
+    if is_taken := bool(logger.level or (logger.isEnabledFor(level) and logger.hasHandlers())):
         logger.log(level, "%s", printable_lines(text))
-    else:
-        print(f"shardwright: {printable_lines(text)}", file=sys.stderr)
+    return is_taken

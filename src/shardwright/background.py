@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ class Stopwatch:
     """Leaves out the time in which its own process was suspended, which is not the watched one's fault."""
 
     def __init__(self) -> None:
-        self._last = time.monotonic()
+        self.began = self._last = time.monotonic()
         self._seconds = 0.0
 
     def read(self) -> float:
@@ -52,3 +53,24 @@ def within(seconds: float, work: Callable[[], T], tick: Callable[[], None] = lam
     if not future.done():
         raise TimeoutError(f"no answer in {seconds:g} s")
     return future.result()
+
+
+class Cleanup:
+    """An `ExitStack` for several threads. What is added after it has closed is undone at once."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._lock = threading.RLock()
+        self.is_closed = False
+
+    def add(self, undo: Callable[[], object]) -> None:
+        with self._lock:
+            self._stack.callback(undo)
+            if self.is_closed:
+                self._stack.close()
+
+    def close(self) -> None:
+        """Returns only when all is undone, also if another thread began it."""
+        with self._lock:
+            self.is_closed = True
+            self._stack.close()

@@ -5,14 +5,12 @@ import pickle
 from pathlib import Path
 
 import shardwright as sw
-from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import make_plan
-from shardwright.coordinator.result import finished_result
-from shardwright.coordinator.session import build_here
+from shardwright.flows.pipeline import build_cache
+from shardwright.flows.run import Run
 from shardwright.job.loading import load_job
 from shardwright.shard.heartbeat import Heartbeat
-from shardwright.shard.task import RetryHints
-from shardwright.steps.registry import check_steps
+from shardwright.shard.retry_hints import RetryHints
+from shardwright.tasks.reporter import Reporter
 
 
 class PicklingExecutor:
@@ -26,14 +24,16 @@ class PicklingExecutor:
                 outcome = error
             done(task, pickle.loads(pickle.dumps(outcome)))
 
+    def close(self):
+        pass
+
 
 def build(job, force=False):
     """The run's result, with the manifest's report as `report` and what it said as `log`."""
-    monitor, log = Monitor(str), []
-    monitor.listeners.append(lambda level, text: log.append(text))
-    plan = make_plan(load_job(job), monitor, force=force)
-    check_steps(plan.job, plan.steps)
-    result = finished_result(plan) or build_here(plan, PicklingExecutor(), monitor)
+    run, log = Run(load_job(job), force=force), []
+    run.monitor.listeners.append(lambda level, text: log.append(text))
+    run.executor = lambda plan, reporter: PicklingExecutor()
+    result = build_cache(run, Reporter())
     result.report, result.log = result._manifest.report, log
     return result
 

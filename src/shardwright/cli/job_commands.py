@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from shardwright.cli.options import AsJson, Force, JobFile, Overrides, RowCount
+from shardwright.cli.options import AsJson, Direct, Force, JobFile, Overrides, RowCount
 from shardwright.cli.output import print_json, print_lines, print_rows, say
 from shardwright.errors import JobError
 
@@ -16,15 +16,22 @@ _UI_PORT = 4200
 
 
 def run(
-    job: JobFile, /, *, overrides: Overrides = None, force: Force = False, as_json: AsJson = False
+    job: JobFile,
+    /,
+    *,
+    overrides: Overrides = None,
+    force: Force = False,
+    direct: Direct = False,
+    as_json: AsJson = False,
 ) -> None:
     """Build what is new, and publish it."""
     from shardwright.job.loading import load_job
 
-    loaded = load_job(job, overrides or ())
+    loaded = load_job(job, [*(overrides or ()), *["run.direct=true"] * direct])
     from shardwright.flows.launch import run_job
+    from shardwright.flows.run import Run
 
-    result = run_job(loaded, force=force)
+    result = run_job(Run(loaded, force=force))
     if as_json:
         print_json(result._as_json())
 
@@ -78,22 +85,20 @@ def preview(
     job: JobFile, /, *, rows: RowCount = 5, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
     """Show the first rows as the steps leave them. Writes nothing."""
-    from shardwright.tasks.supervisor import Child
+    from shardwright.coordinator.monitor import Monitor
+    from shardwright.coordinator.preview import preview as first_rows
+    from shardwright.coordinator.watching import signals_interrupt, watched
+    from shardwright.job.loading import load_job
+    from shardwright.tasks.direct_executor import DirectExecutor
+    from shardwright.tasks.reporter import Reporter
 
-    with closing(Child()) as child:  # Started first, so that it imports while this process does.
-        from shardwright.coordinator.monitor import Monitor
-        from shardwright.coordinator.preview import preview as first_rows
-        from shardwright.coordinator.watching import watched
-        from shardwright.job.loading import load_job
-        from shardwright.tasks.child_executor import ChildExecutor
-
-        loaded = load_job(job, overrides or ())
-        monitor = Monitor(loaded.redact)
-        monitor.listeners.append(lambda level, text: say(text))
-        with closing(ChildExecutor(child, loaded.run.model_copy(update={"retries": 0}), monitor)) as executor:
-            found = watched(
-                lambda: first_rows(loaded, rows, executor, monitor), monitor, loaded.run.stall_timeout
-            )
+    loaded = load_job(job, overrides or ())
+    monitor = Monitor(loaded.redact)
+    monitor.listeners.append(lambda level, text: say(text))
+    settings = loaded.run.model_copy(update={"retries": 0, "workers": 1})
+    with signals_interrupt(), closing(DirectExecutor(settings, monitor, Reporter())) as executor:
+        executor.prepare(1)  # Its child imports while the steps are made.
+        found = watched(lambda: first_rows(loaded, rows, executor, monitor), monitor, settings.stall_timeout)
     print_rows(found, as_json=as_json)
 
 
@@ -132,8 +137,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run jobs on their schedules, and from the Prefect UI."""
-    from shardwright.flows.run import has_prefect_api
-    from shardwright.flows.server import LocalServer
+    from shardwright.flows.server import LocalServer, has_prefect_api
     from shardwright.job.loading import load_job
     from shardwright.steps.registry import check_steps, make_steps
 

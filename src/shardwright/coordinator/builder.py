@@ -11,17 +11,16 @@ from shardwright.cache.layout import digest
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
 from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import Plan, allowed_bad_rows
+from shardwright.coordinator.plan import Plan, allowed_bad_rows, list_source
 from shardwright.coordinator.settling import UNIT_STRIDE, Settling
 from shardwright.coordinator.units import Shard, Unit
-from shardwright.errors import ShardwrightError, describe_place, excerpt
+from shardwright.errors import DataError, JobError, ShardwrightError, describe_place, excerpt
 from shardwright.job.units import counted
-from shardwright.shard.feeds import PartsFeed, Sifting, SourceFeed
+from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFeed
 from shardwright.shard.records import BUILD_VERSION, Record
 from shardwright.shard.sink import read_lines
-from shardwright.shard.stages import Stage, make_stages
+from shardwright.shard.stages import Stage
 from shardwright.shard.task import Executor
-from shardwright.sources.cutting import cut
 from shardwright.steps.base import CarryOverStep, GlobalFilter, Row, ShardHashes
 
 
@@ -32,36 +31,59 @@ class Builder:
         self.shards: list[Shard] = []
         # Of the stage under way.
         self.units: list[Unit] = []
-        # For the report: where each column first needed JSON, and each sieve's example pairs.
+        # For the report: where each column first needed JSON, and each global filter's example pairs.
         self.json_causes: dict[str, tuple[Shard, int]] = {}
         self.examples: dict[int, list[dict[str, str]]] = {}
-        self._monitor = monitor
+        self._executor, self._monitor = executor, monitor
         self._max_rows = max_rows
 
-    def build(self) -> None:
-        """Leaves each shard with its record of every stage."""
+    def run_stage(self, stage: Stage) -> None:
+        """Give each shard its record of this stage. The stages must be run in the plan's order."""
         try:
-            self._cut_files()
-            before: Stage | None = None
-            for stage in make_stages(self.plan.steps):
-                self.units = self._later_units(before, stage) if before else self._source_units(stage)
-                self._run_stage(stage)
-                if stage.barrier and isinstance(gatherer := stage.barrier[1], CarryOverStep):
-                    self._gather(stage, stage.barrier[0], gatherer)
+            try:
+                if stage.is_first:
+                    self._read_source(stage)
+                else:
+                    self.units = self._later_units(self.plan.stages[self.plan.stages.index(stage) - 1], stage)
+                    self._build_units(stage)
+                if stage.barrier and isinstance(step := stage.barrier[1], CarryOverStep):
+                    self._carry_over(stage, stage.barrier[0], step)
                 self._check_bad_rows()
-                before = stage
-        except ShardFailure as failure:
-            self.dispatcher.raise_located(failure)
+            except ShardFailure as failure:
+                self.dispatcher.raise_located(failure)
+        except ShardwrightError as error:
+            raise self._with_kept(error) from None
 
-    def _cut_files(self) -> None:
-        job = self.plan.job
-        self._monitor.begin("looking at the large files")
-        for file in self.plan.listing.files:
-            previous = None
-            for piece in cut(file, job.source, job.run.shard_size):
-                self.shards.append(previous := Shard(piece, previous))
-            self._monitor.tick()
-        if job.source.origin:
+    def _with_kept(self, error: ShardwrightError) -> ShardwrightError:
+        finished = {unit.shard for unit in self.units if unit.record and unit.record.complete}
+        if finished and not isinstance(error, JobError):
+            kept = f"{counted(len(finished), 'finished shard')} {'is' if len(finished) == 1 else 'are'} kept."
+            if not isinstance(error, DataError):
+                return type(error)(f"{error}\n{kept}")
+            error.advice = f"{error.advice} {kept}".lstrip()
+        return error
+
+    def _read_source(self, stage: Stage) -> None:
+        """A file that changes while it is read leads to a new plan, as often as `retries` allows."""
+        for replans_left in range(self.plan.job.run.retries, -1, -1):
+            try:
+                self._make_shards()
+                self.units = self._source_units(stage)
+                return self._build_units(stage)
+            except ShardFailure as failure:
+                if not isinstance(change := failure.error, SourceChanged):
+                    raise
+            if replans_left:
+                self._monitor.warn(f"{change}: planning again")
+                self.plan = dataclasses.replace(self.plan, listing=list_source(self.plan.job, self._monitor))
+                self.dispatcher = Dispatcher(self.plan, self._executor, self._monitor)
+        raise ShardwrightError(f"{change}. Run the job again when it is complete.")
+
+    def _make_shards(self) -> None:
+        self.shards = []
+        for piece in self.plan.cut_files(self._monitor):
+            self.shards.append(Shard(piece, self.shards[-1] if piece.index else None))
+        if self.plan.job.source.origin:
             for shard, lines in self.dispatcher.line_offsets(self.shards).items():
                 if shard.piece:
                     shard.piece = dataclasses.replace(shard.piece, lines_before=lines)
@@ -80,22 +102,22 @@ class Builder:
     def _later_units(self, before: Stage, stage: Stage) -> list[Unit]:
         assert before.barrier is not None
         index, barrier = before.barrier
-        losses = (
-            self._judge(index, barrier) if isinstance(barrier, GlobalFilter) else [None] * len(self.shards)
+        removed = (
+            self._compare(index, barrier) if isinstance(barrier, GlobalFilter) else [None] * len(self.shards)
         )
         units = []
-        for shard, loss in zip(self.shards, losses, strict=True):
+        for shard, rows in zip(self.shards, removed, strict=True):
             record = shard.records[-1]
-            sifting = (
-                Sifting(index, barrier, loss)
-                if isinstance(barrier, GlobalFilter) and loss is not None
+            removal = (
+                Removal(index, barrier, rows)
+                if isinstance(barrier, GlobalFilter) and rows is not None
                 else None
             )
             key = digest(
-                BUILD_VERSION, stage.key, record.schema, record.outputs, loss, sifting and before.key
+                BUILD_VERSION, stage.key, record.schema, record.outputs, rows, removal and before.key
             )
-            unit = Unit(shard, key, PartsFeed([record.outputs], record.schema, sifting, record.lines_lost_at))
-            if not stage.steps and not sifting:
+            unit = Unit(shard, key, PartsFeed([record.outputs], record.schema, removal, record.lines_lost_at))
+            if not stage.steps and not removal:
                 # There is nothing to change, so the parts serve as they are.
                 unit.record = Record("", schema=record.schema, outputs=record.outputs)
             elif not record.outputs and not stage.barrier:
@@ -103,17 +125,17 @@ class Builder:
             units.append(unit)
         return units
 
-    def _judge(self, index: int, sieve: GlobalFilter) -> Sequence[object]:
+    def _compare(self, index: int, step: GlobalFilter) -> Sequence[object]:
         records = [shard.records[-1] for shard in self.shards]
-        # A file that was set aside has never met the sieve.
+        # A file that was set aside has never met the filter.
         met = [number for number, record in enumerate(records) if index in record.steps]
-        sifted = [
+        hashes = [
             ShardHashes(
                 records[number].result, {split: out.rows for split, out in records[number].outputs.items()}
             )
             for number in met
         ]
-        verdict = sieve.compare(sifted, self.dispatcher)
+        removals = step.compare(hashes, self.dispatcher)
 
         def place(row: Row) -> str:
             shard = self.shards[met[row.shard]]
@@ -122,12 +144,12 @@ class Builder:
             return describe_place(shard.file, line + self.dispatcher.lines_before(shard))
 
         self.examples[index] = [
-            {"kept": place(kept), "removed": place(gone)} for kept, gone in verdict.examples
+            {"kept": place(kept), "removed": place(gone)} for kept, gone in removals.examples
         ]
-        losses = dict(zip(met, verdict.by_shard, strict=True))
-        return [losses.get(number) for number in range(len(records))]
+        removed = dict(zip(met, removals.by_shard, strict=True))
+        return [removed.get(number) for number in range(len(records))]
 
-    def _run_stage(self, stage: Stage) -> None:
+    def _build_units(self, stage: Stage) -> None:
         inventory = self.dispatcher.inventory
         self._monitor.begin("looking for finished shards")
         open_units = [unit for unit in self.units if unit.record is None]
@@ -156,16 +178,16 @@ class Builder:
                 number, line = divmod(first_json_line(column), UNIT_STRIDE)
                 self.json_causes[name] = self.units[number].shard, line
 
-    def _gather(self, stage: Stage, index: int, gatherer: CarryOverStep) -> None:
+    def _carry_over(self, stage: Stage, index: int, step: CarryOverStep) -> None:
         records = [record for shard in self.shards if (record := shard.records[-1]).tails]
         if not records:
             return
-        gatherer = copy.copy(gatherer)
-        gatherer.last = True
+        step = copy.copy(step)
+        step.last = True
         feed = PartsFeed([record.tails for record in records], records[0].tail_schema)
         shard = Shard(None)
         self.units = [Unit(shard, digest(BUILD_VERSION, "tails", stage.key, feed.outputs), feed)]
-        self._run_stage(Stage({index: gatherer}, False, stage.is_last, stage.key))
+        self._build_units(Stage({index: step}, False, stage.is_last, stage.key))
         # These rows were counted when they first came to the step.
         shard.records[-1].steps[index].rows_in = 0
         self.shards.append(shard)

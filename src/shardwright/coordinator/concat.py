@@ -11,7 +11,6 @@ from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Repo
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
 from shardwright.coordinator.builder import Builder
-from shardwright.errors import ShardwrightError
 from shardwright.shard.records import Record
 
 _MAX_NOTES = 20
@@ -39,12 +38,9 @@ def concat(builder: Builder) -> Manifest:
 
 
 def _schema(records: Sequence[Record]) -> pa.Schema:
-    written = {record.schema for record in records if record.outputs}
-    schemas = [decode_schema(text) for text in sorted(written)]
-    if any(not schema.equals(schemas[0]) for schema in schemas):
-        raise ShardwrightError(f"the shards disagree on their schema:\n{schemas[0]}\nand\n{schemas[-1]}")
-    known = next((record.schema for record in records if record.schema), None)
-    return schemas[0] if schemas else decode_schema(known) if known else pa.schema([])
+    """That of the shards with rows, on which `validate` sees that they agree."""
+    known = [record for record in records if record.outputs] or [r for r in records if r.schema]
+    return decode_schema(known[0].schema) if known else pa.schema([])
 
 
 def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
@@ -82,7 +78,6 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
         total.details = step.details(total)
         if builder.examples.get(index):
             total.details["examples"] = builder.examples[index]
-    _check_balance(report)
     return report
 
 
@@ -97,12 +92,3 @@ def _add(total: StepReport, step: StepReport) -> None:
 def _note(note: str, files: list[str]) -> str:
     others = len(set(files)) - 1
     return f"{files[0]}{f' and {others:,} more' if others else ''}: {note}"
-
-
-def _check_balance(report: Report) -> None:
-    """The rows in the parts are counted apart from those that the steps saw, so a leak shows here."""
-    gained = sum(step.added - step.dropped for step in report.steps)
-    if report.rows_read + gained != report.rows_written + report.rows_rejected:
-        raise ShardwrightError(
-            f"the row counts do not add up, so nothing is published. This is a bug in shardwright: {report}"
-        )

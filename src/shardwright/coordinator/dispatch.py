@@ -38,11 +38,12 @@ def piece_key(plan: Plan, piece: Piece) -> str:
 
 
 class Dispatcher:
-    """Also the `TaskRunner` that a barrier is given."""
+    """It is also the `TaskRunner` through which a global filter compares the shards."""
 
     def __init__(self, plan: Plan, executor: Executor, monitor: Monitor) -> None:
         self.plan = plan
         self.monitor = monitor
+        monitor.begin(f"reading {plan.store.location}")
         self.inventory = Inventory(plan, monitor.tick)
         self._executor = executor
 
@@ -54,9 +55,9 @@ class Dispatcher:
         phase = self.monitor.begin(title, len(sizes), sum(sizes))
 
         def finished(task: Task, outcome: Outcome) -> None:
-            phase.tasks_done += 1
-            phase.bytes_done += task.size
             if isinstance(outcome, Record):
+                phase.tasks_done += 1
+                phase.bytes_done += task.size
                 phase.rows_done += outcome.rows_read or sum(out.rows for out in outcome.outputs.values())
                 self.inventory.written(outcome.files())
             done(task, outcome)
@@ -64,9 +65,11 @@ class Dispatcher:
         self._executor.run(tasks, len(sizes), finished)
         self.monitor.begin("collecting the results")
 
-    def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
+    def run(self, comparisons: Sequence[BarrierTask]) -> list[Any]:
         store = self.plan.store
-        tasks = [CompareTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in chores]
+        tasks = [
+            CompareTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in comparisons
+        ]
         return [record.result for record in self._once("comparing the shards", tasks)]
 
     def count_lines(self, shards: Sequence[Shard]) -> None:

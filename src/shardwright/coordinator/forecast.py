@@ -36,12 +36,13 @@ class _NoExecutor:
 
 
 def forecast(plan: Plan, monitor: Monitor) -> Forecast:
-    if plan.ledger and plan.is_done():
+    if plan.ledger and plan.is_done:
         return Forecast(plan.ledger.shards, up_to_date=True)
     check_steps(plan.job, plan.steps)
     builder, tasks = Builder(plan, _NoExecutor(), monitor), []
     try:
-        builder.build()
+        for stage in plan.stages:
+            builder.run_stage(stage)
     except _FirstTasks as first:
         tasks = first.tasks
     present = {file.name for file in plan.listing.files}

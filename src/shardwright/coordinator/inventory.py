@@ -25,7 +25,8 @@ class Inventory:
         # Why each record that exists was not reused.
         self.refusals: dict[str, str] = {}
         # Every record and file that this run's result stands on.
-        self.used: set[str] = set()
+        self.used = set(plan.assets)
+        self.written(plan.assets)
 
     def find(self, keys: Sequence[str]) -> list[Record | None]:
         if self._store.local_path(""):

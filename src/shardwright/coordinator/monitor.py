@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shardwright.errors import ShardwrightError
-from shardwright.shard.heartbeat import Position
 
 Listener = Callable[[int, str], None]
 
@@ -30,14 +29,16 @@ class Phase:
     # If set, the silence after which it has stalled, in place of the job's.
     limit: float | None = None
     began: float = field(default_factory=time.monotonic)
-    # Of the attempts under way, by any key.
-    running: dict[object, Position] = field(default_factory=dict)
+    # The bytes and rows that are done in the tasks under way, by any key.
+    running: dict[object, tuple[int, int]] = field(default_factory=dict)
+    # What its tasks wait for, while a cluster starts none of them.
+    waiting: str = ""
 
     def progress(self) -> tuple[int, int]:
         """Bytes and rows so far."""
         running = list(self.running.values())
-        size = self.bytes_done + sum(at.bytes for at in running)
-        return min(size, self.bytes), self.rows_done + sum(at.rows for at in running)
+        size = self.bytes_done + sum(size for size, _ in running)
+        return min(size, self.bytes), self.rows_done + sum(rows for _, rows in running)
 
     def fraction(self) -> float:
         return self.progress()[0] / self.bytes if self.bytes else self.tasks_done / max(1, self.tasks)
@@ -52,6 +53,8 @@ class Monitor:
         self.redact = redact
         self.listeners: list[Listener] = []
         self.phase = Phase("starting")
+        # The latest phase that had tasks.
+        self.last_work: Phase | None = None
         self.ticks = 0
         # Why the run is to stop, once it is.
         self.stop_reason: str | None = None
@@ -64,6 +67,7 @@ class Monitor:
 
     def begin(self, title: str, tasks: int = 0, size: int = 0, limit: float | None = None) -> Phase:
         self.phase = Phase(title, tasks, size, limit=limit)
+        self.last_work = self.phase if tasks else self.last_work
         self.tick()
         return self.phase
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -16,8 +16,10 @@ from shardwright.job.model import Job, RunSettings
 from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.shard.records import BUILD_VERSION
+from shardwright.shard.stages import Stage, make_stages
+from shardwright.sources.cutting import cut
 from shardwright.sources.listing import list_files
-from shardwright.sources.piece import Listing, SourceFile
+from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps
 from shardwright.steps.user.local_modules import imports_unchanged
@@ -33,6 +35,26 @@ class Plan:
     listing: Listing
     newest: Manifest | None
     force: bool = False
+    _pieces: list[Piece] | None = field(default=None, init=False)
+
+    def cut_files(self, monitor: Monitor) -> list[Piece]:
+        """One piece for each shard, in source order. The files are looked at only once."""
+        if self._pieces is None:
+            monitor.begin("looking at the large files")
+            self._pieces = []
+            for file in self.listing.files:
+                self._pieces += cut(file, self.job.source, self.job.run.shard_size)
+                monitor.tick()
+        return self._pieces
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return make_stages(self.steps)
+
+    @cached_property
+    def assets(self) -> dict[str, bytes]:
+        """Files that steps give their workers through the cache, such as a tokenizer, by their path there."""
+        return {path: data for step in self.steps for path, data in step.assets().items()}
 
     @cached_property
     def ledger(self) -> Ledger | None:
@@ -47,6 +69,11 @@ class Plan:
     def portable_source(self) -> Source:
         """For each task to take along: without the paths, which may be thousands."""
         return self.job.source.model_copy(update={"paths": {}})
+
+    @cached_property
+    def portable_settings(self) -> RunSettings:
+        """For each task to take along: without the cluster, whose arguments may hold anything."""
+        return self.job.run.model_copy(update={"cluster": None})
 
     @cached_property
     def source_key(self) -> str:
@@ -67,6 +94,7 @@ class Plan:
         files = [(file.split, file.name, file_digest(file)) for file in self.listing.files]
         return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files)
 
+    @cached_property
     def is_done(self) -> bool:
         """Whether the newest version is what a build would give, and is whole."""
         newest = self.newest
@@ -92,6 +120,10 @@ class Plan:
         same_settings = self.ledger and self.ledger.settings == self.settings and not self.force
         known = self.ledger.sources if self.ledger and same_settings else {}
         return [file for file in self.listing.files if known.get(file.name) != file_digest(file)]
+
+    def estimate_shards(self) -> int:
+        """How many there are to build, from the sizes of the files alone."""
+        return sum(1 + file.size // self.job.run.shard_size for file in self.changed_files())
 
     def describe_files(self) -> str:
         files = self.listing.files
@@ -123,10 +155,10 @@ def list_source(job: Job, monitor: Monitor) -> Listing:
     return list_files(job.source, job.base, job.location, monitor.tick)
 
 
-def make_plan(job: Job, monitor: Monitor, *, force: bool = False) -> Plan:
+def make_plan(job: Job, monitor: Monitor, *, force: bool = False, steps: list[Step] | None = None) -> Plan:
     """Lists the files and reads the newest manifest. Writes nothing."""
     monitor.begin("preparing the steps")
-    steps = make_steps(job)
+    steps = steps or make_steps(job)
     store = open_store(job.location, job.output.storage_options)
     listing = list_source(job, monitor)
     monitor.begin(f"reading {store.location}")

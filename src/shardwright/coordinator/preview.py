@@ -11,9 +11,10 @@ from typing import Any
 from shardwright.cache.store import Store, open_store
 from shardwright.columns.convert import to_rows
 from shardwright.columns.type_names import decode_schema
+from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, list_source
-from shardwright.coordinator.session import build_shards
+from shardwright.coordinator.publishing import save_assets
 from shardwright.errors import StepError
 from shardwright.job.model import Job
 from shardwright.job.units import counted
@@ -42,14 +43,18 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
         has_more = files < min(len(every_file), _MAX_FILES)
         with tempfile.TemporaryDirectory(prefix="shardwright-preview-") as scratch:
             plan = Plan(job, open_store(scratch), steps, replace(listing, files=every_file[:files]), None)
+            save_assets(plan)
+            builder = Builder(plan, executor, monitor, max_rows)
             try:
-                shards = build_shards(plan, executor, monitor, max_rows).shards
+                for stage in plan.stages:
+                    builder.run_stage(stage)
             except StepError:
                 # The column that it lacks may come later.
                 if not has_more and max_rows >= _MAX_ROWS:
                     raise
                 files, max_rows = _MAX_FILES, _MAX_ROWS
                 continue
+            shards = builder.shards
             cut = next((n for n, shard in enumerate(shards) if shard.records[0].rows_read >= max_rows), None)
             # Rows after a file that was cut short are not the first ones.
             records = [shard.records[-1] for shard in shards[: None if cut is None else cut + 1]]

@@ -26,7 +26,7 @@ class RunResult:
     _manifest: Manifest = field(repr=False)
     _was_up_to_date: bool = field(default=False, repr=False)
     seconds: float = 0.0
-    # None where there was nothing to do, so that no flow was run.
+    # None where no flow was run: there was nothing to do, or the run was direct.
     flow_run_id: str | None = None
 
     def _as_json(self) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
 
 def finished_result(plan: Plan) -> RunResult | None:
     """The result, if there is nothing to do."""
-    if plan.newest and plan.ledger and plan.is_done():
+    if plan.newest and plan.ledger and plan.is_done:
         # The last run may have been killed just after its commit. A reader with no write access
         # is none the worse if this fails.
         with suppress(PermissionError):

@@ -1,7 +1,8 @@
 """Run a stage until every shard has been built on the types that all of them settle on.
 
-Gates settle in order, since what a map returns may depend on the types that it is given.
-Clean data needs one round: each shard's own types turn out to be the final ones.
+Types are inferred after the source and after each map. They settle in that order, since what a
+map returns may depend on the types that it is given. Clean data needs one round: each shard's own
+types turn out to be the final ones.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ from shardwright.sources.reader import check_settled, source_schema
 
 # In a merged shape, a line is the unit's number times this, plus the line within the unit.
 UNIT_STRIDE = 1 << 40
-_ROUNDS_PER_GATE = 4
+_ROUNDS_PER_INFERENCE = 4
 _MANY_UNITS = 200
 # With less than this left to look at, the error itself follows soon enough.
 _QUICK_LOOK_BYTES = 1 << 30
@@ -39,41 +40,41 @@ class Settling:
     def __init__(self, stage: Stage, units: Sequence[Unit], dispatcher: Dispatcher) -> None:
         self._stage, self._units, self._dispatcher = stage, units, dispatcher
         source = dispatcher.plan.job.source
-        self._schema_of: list[SchemaOf] = [schema_of] * stage.gates
+        self._schema_of: list[SchemaOf] = [schema_of] * stage.inferences
         if stage.is_first:
             self._schema_of[0] = partial(source_schema, source=source)
-        # Of the gates that are settled.
+        # Of the inferences that are settled.
         self.shapes: list[Shape] = []
         self._digests: list[str] = []
         # Failures that stand unless the types before them change.
         self._faults: dict[Unit, Unsettled] = {}
-        self._horizon: int | None = None
-        self._bets: list[Shape] = []
-        self._bet_digests: list[str] = []
-        self._bets_are_stale = False
-        self._bets_due = 0.0
+        self._inspect_only: int | None = None
+        self._assumed: list[Shape] = []
+        self._assumed_digests: list[str] = []
+        self._assumed_is_stale = False
+        self._merge_due = 0.0
 
     def run(self) -> None:
         """Leaves a complete record in every unit."""
-        gates = self._stage.gates
-        for _ in range(_ROUNDS_PER_GATE * (gates + 1)):
+        inferences = self._stage.inferences
+        for _ in range(_ROUNDS_PER_INFERENCE * (inferences + 1)):
             if self._stage.is_first:
                 self._drop_bad_files()
             if self._widened_again():
                 self._faults.clear()
-            while len(self.shapes) < gates and not self._lacking():
+            while len(self.shapes) < inferences and not self._lacking():
                 self._settle_next()
             if not (todo := self._lacking()):
                 return
             self._round(todo)
         raise StepError("a map gives other columns each time it is run on the same rows")
 
-    def _agrees(self, record: Record, gates: int | None = None) -> bool:
-        pairs = zip(record.typings[:gates], self._digests, strict=False)
+    def _agrees(self, record: Record, inferences: int | None = None) -> bool:
+        pairs = zip(record.typings[:inferences], self._digests, strict=False)
         return all(typing.assumed in ("", digest) for typing, digest in pairs)
 
     def _lacking(self) -> list[Unit]:
-        """The units that have not reached the next gate, or the end, on the settled types."""
+        """The units that have not reached the next inference, or the end, on the settled types."""
         settled = len(self.shapes)
 
         def has_reached(record: Record | None) -> bool:
@@ -83,36 +84,36 @@ class Settling:
 
         return [unit for unit in self._units if not has_reached(unit.record)]
 
-    def _merged(self, gate: int) -> Shape:
+    def _merged(self, index: int) -> Shape:
         merged, last = Shape(), None
         for number, unit in enumerate(self._units):
             record = unit.record
-            if record and len(record.typings) > gate and self._agrees(record, gate):
-                seen = record.typings[gate].seen
+            if record and len(record.typings) > index and self._agrees(record, index):
+                seen = record.typings[index].seen
                 if seen != last:
                     merged.widen(seen, number * UNIT_STRIDE)
                 last = seen
         return merged
 
     def _settle_next(self) -> None:
-        gate = len(self.shapes)
-        shape = self._merged(gate)
-        if self._stage.is_first and gate == 0:
+        index = len(self.shapes)
+        shape = self._merged(index)
+        if self._stage.is_first and index == 0:
             check_settled(shape, self._dispatcher.plan.job.source)
         self.shapes.append(shape)
-        self._digests.append(schema_digest(self._schema_of[gate](shape)))
+        self._digests.append(schema_digest(self._schema_of[index](shape)))
         for unit in self._units:
             if unit in self._faults:
                 self._raise_if_final(unit)
 
     def _widened_again(self) -> bool:
         """A map that is not deterministic may return new types when it is run again."""
-        for gate, shape in enumerate(self.shapes):
-            shape.widen(self._merged(gate))
-            digest = schema_digest(self._schema_of[gate](shape))
-            if digest != self._digests[gate]:
-                self._digests[gate:] = [digest]
-                del self.shapes[gate + 1 :]
+        for index, shape in enumerate(self.shapes):
+            shape.widen(self._merged(index))
+            digest = schema_digest(self._schema_of[index](shape))
+            if digest != self._digests[index]:
+                self._digests[index:] = [digest]
+                del self.shapes[index + 1 :]
                 return True
         return False
 
@@ -136,8 +137,8 @@ class Settling:
         monitor = self._dispatcher.monitor
         if redone := sum(bool(unit.record and unit.record.complete) for unit in todo):
             monitor.info(f"the types of other shards widen the schema: updating {counted(redone, 'shard')}")
-        self._horizon, self._bets_due = None, 0.0
-        self._bets = []
+        self._inspect_only, self._merge_due = None, 0.0
+        self._assumed = []
         running: dict[int, Unit] = {}
 
         def tasks() -> Iterator[Task]:
@@ -156,9 +157,9 @@ class Settling:
         if isinstance(outcome, Unsettled):
             self._faults[unit], record = outcome, outcome.record
             self._raise_if_final(unit)
-            if self._horizon is None:
+            if self._inspect_only is None:
                 self._warn_of(unit, outcome.fault)
-            self._horizon = min(len(record.typings), self._horizon or self._stage.gates)
+            self._inspect_only = min(len(record.typings), self._inspect_only or self._stage.inferences)
         elif isinstance(outcome, ShardwrightError):
             raise ShardFailure(unit.shard, outcome)
         else:
@@ -166,8 +167,8 @@ class Settling:
         unit.record, unit.shard.built = record, True
         if self._stage.is_first and not record.file_rejected:
             unit.shard.lines = record.lines
-        pairs = zip(record.typings, self._bet_digests, strict=False)
-        self._bets_are_stale |= any(typing.assumed not in ("", digest) for typing, digest in pairs)
+        pairs = zip(record.typings, self._assumed_digests, strict=False)
+        self._assumed_is_stale |= any(typing.assumed not in ("", digest) for typing, digest in pairs)
 
     def _warn_of(self, unit: Unit, fault: ShardwrightError) -> None:
         if sum(other.feed.size for other in self._units if other.record is None) > _QUICK_LOOK_BYTES:
@@ -176,18 +177,21 @@ class Settling:
                 f"{unit.shard.label}: {cause}\nLooking at the other shards' types, which may explain it."
             )
 
-    def _current_bets(self) -> list[Shape]:
+    def _types_to_assume(self) -> list[Shape]:
         began = time.monotonic()
-        if not self._bets or (self._bets_are_stale and began >= self._bets_due):
-            self._bets = [*self.shapes, *map(self._merged, range(len(self.shapes), self._stage.gates))]
-            self._bet_digests = [
-                schema_digest(of(bet)) for of, bet in zip(self._schema_of, self._bets, strict=True)
+        if not self._assumed or (self._assumed_is_stale and began >= self._merge_due):
+            self._assumed = [
+                *self.shapes,
+                *map(self._merged, range(len(self.shapes), self._stage.inferences)),
             ]
-            self._bets_are_stale = False
+            self._assumed_digests = [
+                schema_digest(of(shape)) for of, shape in zip(self._schema_of, self._assumed, strict=True)
+            ]
+            self._assumed_is_stale = False
             # Merging looks at every unit, so on a large job it is rationed to a tenth of the time.
             cost = time.monotonic() - began
-            self._bets_due = began + 10 * cost if len(self._units) > _MANY_UNITS else 0
-        return self._bets
+            self._merge_due = began + 10 * cost if len(self._units) > _MANY_UNITS else 0
+        return self._assumed
 
     def _shard_task(self, unit: Unit) -> ShardTask:
         plan = self._dispatcher.plan
@@ -200,20 +204,22 @@ class Settling:
             label,
             unit.key,
             plan.store,
-            plan.job.run,
+            plan.portable_settings,
             self._stage,
             unit.feed,
-            self._current_bets(),
+            self._types_to_assume(),
             len(self.shapes),
-            self._horizon,
+            self._inspect_only,
             plan.secrets,
         )
 
     def _widen_task(self, unit: Unit) -> WidenTask | None:
-        record, gates = unit.record, self._stage.gates
-        if not (record and record.complete and self._stage.ends_in_gate and len(self.shapes) == gates):
+        record, inferences = unit.record, self._stage.inferences
+        if not (
+            record and record.complete and self._stage.ends_in_inference and len(self.shapes) == inferences
+        ):
             return None
-        if not self._agrees(record, gates - 1):
+        if not self._agrees(record, inferences - 1):
             return None
         schema = self._schema_of[-1](self.shapes[-1])
         if not can_widen(pa.struct(decode_schema(record.schema)), pa.struct(schema)):

@@ -13,7 +13,7 @@ LEFTOVERS = "the leftovers of all shards"
 
 @dataclass(eq=False, slots=True)
 class Shard:
-    # None for the shard that a gatherer makes of the others' tails.
+    # None for the shard that a carry-over step, such as `pack`, makes of the rows that the others left over.
     piece: Piece | None
     # The shard of the piece before, in a file that was cut.
     previous: Shard | None = None

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 # The flow's own process has long steps without ticks, such as writing a large manifest.
 _MIN_STALL = 15
 # Leaves time to end the processes within five seconds of a signal.
-_WIND_DOWN_SECONDS = 3
+_WIND_DOWN_SECONDS = 2
 
 
 class Stalled(ShardwrightError):
@@ -37,14 +37,15 @@ class Terminated(KeyboardInterrupt):
 
 def watched(work: Callable[[], T], monitor: Monitor, stall_timeout: float) -> T:
     """The result of `work`, whose errors come out redacted and without our traceback."""
-    with signals_interrupt():
-        future = in_thread(work, "run")
-        try:
-            _wait(future, monitor, max(stall_timeout, _MIN_STALL))
-        except BaseException as error:
-            monitor.stop_reason = str(error) if isinstance(error, Stalled) else "interrupted"
-            with suppress(KeyboardInterrupt):  # A second Ctrl-C skips the wait.
-                wait([future], _WIND_DOWN_SECONDS)
+    future = in_thread(work, "run")
+    try:
+        _wait(future, monitor, max(stall_timeout, _MIN_STALL))
+    except BaseException as error:
+        monitor.stop_reason = str(error) if isinstance(error, ShardwrightError) else "interrupted"
+        with suppress(KeyboardInterrupt):  # A second Ctrl-C skips the wait.
+            wait([future], _WIND_DOWN_SECONDS)
+        # Work that stops by itself says what it has kept.
+        if not (isinstance(error, Stopped) and future.done()):
             raise
     try:
         return future.result()
@@ -62,6 +63,8 @@ def watched(work: Callable[[], T], monitor: Monitor, stall_timeout: float) -> T:
 def _wait(future: Future[T], monitor: Monitor, stall_timeout: float) -> None:
     ticks, silence, warned = -1, Stopwatch(), False
     while not wait([future], _POLL_SECONDS).done:
+        if monitor.stop_reason:
+            raise Stopped(monitor.stop_reason)
         if monitor.ticks != ticks:
             ticks, silence, warned = monitor.ticks, Stopwatch(), False
         phase = monitor.phase
@@ -77,6 +80,7 @@ def _wait(future: Future[T], monitor: Monitor, stall_timeout: float) -> None:
 
 @contextmanager
 def signals_interrupt() -> Iterator[None]:
+    """In this block, SIGTERM and SIGHUP raise as Ctrl-C does."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

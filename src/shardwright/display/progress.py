@@ -8,7 +8,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from shardwright.coordinator.monitor import Monitor, Phase
@@ -22,20 +22,24 @@ _FIRST_LINE_SECONDS = 2
 _LONGEST_LINE_SECONDS = 60
 _CLEAR_LINE = "\r\x1b[2K"
 
+Divert = Callable[[int, str], bool]
+
 
 def describe_progress(phase: Phase) -> str:
     size, rows = phase.progress()
     parts = [f"{phase.tasks_done:,}/{counted(phase.tasks, 'shard')}"]
     if phase.bytes:
         parts[:0] = [f"{format_size(size)} of {format_size(phase.bytes)}", counted(rows, "row")]
-    if (left := phase.seconds_left()) is not None:
+    if phase.waiting:
+        parts.append(phase.waiting)
+    elif (left := phase.seconds_left()) is not None:
         parts.append(f"{format_duration(round(left))} left")
     return ", ".join(parts)
 
 
 class _Display:
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, divert: Divert) -> None:
+        self._monitor, self._divert = monitor, divert
         self._is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._lock = threading.Lock()
         self._shown: Phase | None = None
@@ -47,7 +51,8 @@ class _Display:
             sys.stderr.flush()
 
     def say(self, level: int, text: str) -> None:
-        self._write(f"{'warning: ' * (level >= logging.WARNING)}{printable_lines(text)}\n")
+        if not self._divert(level, text):
+            self._write(f"{'warning: ' * (level >= logging.WARNING)}{printable_lines(text)}\n")
 
     def refresh(self) -> None:
         phase, now = self._monitor.phase, time.monotonic()
@@ -82,8 +87,9 @@ class _Display:
 
 
 @contextmanager
-def show_progress(monitor: Monitor) -> Iterator[None]:
-    display, over = _Display(monitor), threading.Event()
+def show_progress(monitor: Monitor, divert: Divert = lambda level, text: False) -> Iterator[None]:
+    """`divert` sees each line first, and returns true if it has shown it elsewhere."""
+    display, over = _Display(monitor, divert), threading.Event()
 
     def keep_refreshing() -> None:
         while not over.wait(_BAR_SECONDS):

@@ -24,13 +24,32 @@ class Output(Settings):
     """Passed to fsspec."""
 
 
+class ClusterClass(Settings):
+    """A Dask cluster that is started for the run, and closed after it."""
+
+    path: Annotated[str, Field(alias="class", min_length=1)]
+    """Its import path, such as dask_jobqueue.SLURMCluster."""
+    kwargs: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Passed to the class."""
+    adapt: dict[str, Any] | None = None
+    """Passed to its adapt(). Without this, it is scaled to `workers`."""
+
+
 class RunSettings(Settings):
     """How the work is done."""
 
     workers: Positive | None = None
     """Local Dask worker processes; by default one for each usable core."""
-    cluster: str | None = None
-    """The address of a running Dask scheduler to use instead."""
+    gpus: Positive | None = None
+    """In place of `workers`: this many local workers, each of which sees one GPU."""
+    cluster: str | ClusterClass | None = None
+    """The address of a running Dask scheduler to use instead, or a cluster to start."""
+    resources: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    """The Dask resources that a shard needs on a cluster, such as {GPU: 1}."""
+    queue_timeout: Duration = 3600
+    """The limit on a wait in which a busy or growing cluster starts none of the run's tasks."""
+    direct: bool = False
+    """Build in child processes, with no Prefect and no Dask."""
     retries: Count = 2
     """Further attempts for a shard."""
     timeout: Duration = 7200
@@ -45,6 +64,12 @@ class RunSettings(Settings):
     """A share or a count; past it a skipping run fails."""
     shard_size: Size = 128_000_000
     """Larger files are cut into shards, where the format allows."""
+
+    @model_validator(mode="after")
+    def _gpus_are_local(self) -> Self:
+        if self.gpus and self.cluster and not self.direct:
+            raise ValueError("gpus is for local workers. On a cluster, use resources, such as {GPU: 1}")
+        return self
 
 
 class Schedule(Settings):

@@ -62,7 +62,7 @@ def _secrets_in(value: object, *, inside_options: bool, secret: bool, seen: set[
         for key, item in items:
             yield from _secrets_in(
                 item,
-                inside_options=inside_options or key in ("storage_options", "fn_kwargs"),
+                inside_options=inside_options or key in ("storage_options", "fn_kwargs", "kwargs"),
                 secret=secret or (inside_options and (key == "headers" or looks_secret(key))),
                 seen=seen,
             )

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1} | {
@@ -10,6 +11,16 @@ _BYTES = {"": 1, "b": 1} | {
     for suffix, base in (("b", 1000), ("ib", 1024))
 }
 _QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e\d+)?|\.\d+)\s*([a-z]*)\s*")
+
+
+def _pattern(units: Iterable[str]) -> str:
+    """For a JSON Schema, whose patterns cannot ignore case."""
+    spelt = ("".join(f"[{letter}{letter.upper()}]" for letter in unit) for unit in units if unit)
+    return rf"\s*[0-9.]+([eE][0-9]+)?\s*({'|'.join(spelt)})?\s*"
+
+
+DURATION_PATTERN, SIZE_PATTERN = _pattern(_SECONDS), _pattern(_BYTES)
+SHARE_OR_COUNT_PATTERN = r"\s*[0-9.]+([eE]-?[0-9]+)?\s*%?\s*"
 
 
 def _parse(value: object, units: dict[str, float] | dict[str, int], wanted: str) -> float:

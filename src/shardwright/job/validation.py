@@ -133,7 +133,7 @@ def _describe(value: object, path: KeyPath, document: Document) -> str:
         return "a mapping" if isinstance(value, dict) else "a list"
     if not isinstance(value, str | int | float):
         return f"a {type(value).__name__}"
-    if any(key in ("storage_options", "fn_kwargs") or looks_secret(key) for key in path):
+    if any(key in ("storage_options", "fn_kwargs", "kwargs") or looks_secret(key) for key in path):
         return "a single value"
     if isinstance(value, str):
         # Before it is cut short, or the start of a secret would no longer be known for one.

@@ -32,18 +32,17 @@ class SourceChanged(ShardwrightError):
     """A file is no longer what the plan saw, so what was read of it may be a mix."""
 
 
-class Tally:
-    """The `ReadWatch` that fills in a record."""
+class ReadCounter:
+    """The `ReadWatch` that counts what a reader reports into the shard's record."""
 
     def __init__(self, record: Record, workspace: TaskWorkspace, rejects: RejectLog) -> None:
         self.record = record
         self.workspace = workspace
         self.rejects = rejects
-        self.size = 0
 
     def advance(self, size: int, lines: int) -> None:
-        self.size, self.record.lines = size, lines
-        self.workspace.heartbeat.advance(size, self.record.rows_read)
+        self.workspace.progress.bytes_read, self.record.lines = size, lines
+        self.workspace.tick()
 
     def bad_row(self, fault: BadRow) -> None:
         self.rejects.bad_row(fault)
@@ -68,21 +67,22 @@ class SourceFeed:
     def size(self) -> int:
         return self.piece.size
 
-    def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
+    def send(self, pipeline: Pipeline, counter: ReadCounter) -> Iterator[None]:
         """Yields after each block."""
-        beat, record = tally.workspace.heartbeat, tally.record
+        beat, progress, record = counter.workspace.heartbeat, counter.workspace.progress, counter.record
         beat.enter(READING, line=1)
         try:
-            for block in read_blocks(self.piece, self.source, tally):
+            for block in read_blocks(self.piece, self.source, counter):
                 record.rows_read += len(block.lines)
-                beat.advance(tally.size, record.rows_read)
-                tally.rejects.remember(block)
+                progress.rows_read = record.rows_read
+                counter.rejects.remember(block)
                 try:
                     pipeline.take_block(block, self.piece.file.split, self.max_rows)
                 except (MixedValues, UnstorableValue) as error:
                     raise DataError(str(error), advice="Set its type under source.types.") from None
                 if self.max_rows is not None and record.rows_read >= self.max_rows:
                     break
+                progress.update()
                 yield
                 beat.enter(READING, line=int(block.lines[-1]) + 1)
         except (BadRow, BadFile, OSError):
@@ -96,53 +96,54 @@ class SourceFeed:
 
 
 @dataclass(frozen=True)
-class Sifting:
-    """The rows that a sieve, the `index`th step, takes from one shard."""
+class Removal:
+    """The rows that a global filter, the job's `index`th step, removes from one shard."""
 
     index: int
-    sieve: GlobalFilter
-    loss: Any
+    step: GlobalFilter
+    rows: Any
 
 
 @dataclass(frozen=True)
 class PartsFeed:
     outputs: Sequence[dict[str, SplitOutput]]
     schema: str
-    sifting: Sifting | None = None
+    removal: Removal | None = None
     lines_lost_at: int | None = None
 
     @property
     def size(self) -> int:
         return sum(part.bytes for by_split in self.outputs for out in by_split.values() for part in out.parts)
 
-    def pour(self, pipeline: Pipeline, tally: Tally) -> Iterator[None]:
-        beat = tally.workspace.heartbeat
+    def send(self, pipeline: Pipeline, counter: ReadCounter) -> Iterator[None]:
+        beat, progress = counter.workspace.heartbeat, counter.workspace.progress
         beat.enter(READING)
-        tally.rejects.lines_lost_at = self.lines_lost_at
-        losers = self.sifting.sieve.removed_rows(self.sifting.loss, tally.workspace) if self.sifting else {}
+        counter.rejects.lines_lost_at = self.lines_lost_at
+        removed = self.removal.step.removed_rows(self.removal.rows, counter.workspace) if self.removal else {}
         passed: dict[str, int] = {}
         for outputs in filter(None, self.outputs):
-            for batch in read_outputs(tally.workspace.store, outputs, decode_schema(self.schema)):
+            for batch in read_outputs(counter.workspace.store, outputs, decode_schema(self.schema)):
                 first = passed.get(batch.split, 0)
                 passed[batch.split] = first + len(batch)
-                tally.size += batch.table.nbytes
-                beat.advance(tally.size, sum(passed.values()))
-                if batch.split in losers:
-                    start, stop = np.searchsorted(losers[batch.split], [first, first + len(batch)])
-                    batch = self._without(batch, losers[batch.split][start:stop] - first, tally)
+                progress.bytes_read += batch.table.nbytes
+                progress.rows_read += len(batch)
+                if batch.split in removed:
+                    start, stop = np.searchsorted(removed[batch.split], [first, first + len(batch)])
+                    batch = self._without(batch, removed[batch.split][start:stop] - first, counter)
                 if len(batch):
                     pipeline.take(batch)
+                progress.update()
                 yield
                 beat.enter(READING)
 
-    def _without(self, batch: Batch, rows: NDArray[np.int64], tally: Tally) -> Batch:
-        assert self.sifting is not None
-        sieve = self.sifting.sieve
-        report = tally.record.steps.setdefault(self.sifting.index, StepReport(sieve.label))
+    def _without(self, batch: Batch, rows: NDArray[np.int64], counter: ReadCounter) -> Batch:
+        assert self.removal is not None
+        step = self.removal.step
+        report = counter.record.steps.setdefault(self.removal.index, StepReport(step.label))
         report.rows_out -= len(rows)
-        if sieve.fault:
+        if step.fault:
             for row in rows.tolist():
-                tally.rejects.bad_row_of(batch, row, BadRow(sieve.fault), self.sifting.index)
+                counter.rejects.bad_row_of(batch, row, BadRow(step.fault), self.removal.index)
             report.rejected += len(rows)
         kept = np.ones(len(batch), bool)
         kept[rows] = False

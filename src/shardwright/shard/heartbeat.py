@@ -16,6 +16,7 @@ STARTING, READING, WRITING, LOADING_CODE = -1, -2, -3, -4
 
 class Position(NamedTuple):
     ticks: int = 0
+    # What is done.
     bytes: int = 0
     rows: int = 0
     phase: int = STARTING

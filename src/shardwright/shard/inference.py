@@ -1,7 +1,7 @@
-"""Where untyped rows get their Arrow types: after the source, and after each map.
+"""Give untyped rows their Arrow types. That happens after the source, and after each map.
 
-A shard cannot know what the others hold, so it bets on the types that it was told of, widened
-by its own. It records what it saw and what it assumed, and `settling` calls the bet.
+A shard cannot know what the others hold, so it assumes the types that it was told of, widened by
+its own. It records what it saw and what it assumed, and `coordinator.settling` checks that.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ def schema_digest(schema: pa.Schema) -> str:
 
 
 class SchemaInference:
-    def __init__(self, bet: Shape, schema_of: SchemaOf) -> None:
+    def __init__(self, assumed: Shape, schema_of: SchemaOf) -> None:
         self._schema_of = schema_of
         self._seen = Shape()
-        self.bet = copy.deepcopy(bet)
+        self.assumed = copy.deepcopy(assumed)
         self.schema: pa.Schema | None = None
         # Rows have passed in types that later rows did not fit.
         self.drifted = False
@@ -36,8 +36,8 @@ class SchemaInference:
     def observe(self, block: Block) -> None:
         """Take note of rows that go no further."""
         block.observe(self._seen)
-        self.bet.widen(self._seen)
-        self._adopt(self._schema_of(self.bet))
+        self.assumed.widen(self._seen)
+        self._adopt(self._schema_of(self.assumed))
 
     def admit(self, block: Block) -> pa.Table:
         self.observe(block)
@@ -45,14 +45,14 @@ class SchemaInference:
 
     def admit_or_forget(self, block: Block) -> pa.Table:
         """`admit` for rows that may prove unstorable, which must then leave no trace."""
-        seen, bet = Shape(), Shape()
+        seen, assumed = Shape(), Shape()
         block.observe(seen)
-        bet.widen(self.bet)
-        bet.widen(seen)
-        schema = self._schema_of(bet)
+        assumed.widen(self.assumed)
+        assumed.widen(seen)
+        schema = self._schema_of(assumed)
         table = block.to_table(schema)
         self._seen.widen(seen)
-        self.bet = bet
+        self.assumed = assumed
         self._adopt(schema)
         return table
 

@@ -17,30 +17,33 @@ from shardwright.steps.base import Batch
 
 
 class Pipeline:
-    """Rows flow as far as they usefully can.
+    """Passes rows from the source through the steps to the sink, as far as is of use.
 
-    When a gate drifts, or a step fails on types that are not settled, everything after that
-    gate is cut off. The rows go on up to it, so that the pass still ends knowing all its types.
+    When an inference finds that its earlier rows had too narrow types, or a step fails on types
+    that are not settled, all that follows that inference is cut off. The rows still go up to it,
+    so that the pass ends knowing all of its types.
     """
 
     def __init__(
         self,
-        source_gate: SchemaInference | None,
+        source_inference: SchemaInference | None,
         runners: Sequence[StepRunner],
         sink: Sink,
         *,
         settled: int,
         wait: bool,
     ) -> None:
-        """The first `settled` gates have their final types. `wait` is false if a retry is to come."""
-        self._source_gate = source_gate
+        """The first `settled` inferences have their final types. `wait` is false if a retry is to come."""
+        self._source_inference = source_inference
         self._runners = runners
         self._sink = sink
         self._settled = settled
         self._wait = wait
-        # Each gate, by the position of the first thing after it; the sink comes after the runners.
-        self._gates = {0: source_gate} if source_gate else {}
-        self._gates |= {place + 1: runner.gate for place, runner in enumerate(runners) if runner.gate}
+        # Each inference, by the position of the first thing after it; the sink comes after the runners.
+        self._inferences = {0: source_inference} if source_inference else {}
+        self._inferences |= {
+            place + 1: runner.inference for place, runner in enumerate(runners) if runner.inference
+        }
         self._cut = len(runners) + 1
         self._first_schema: pa.Schema | None = None
         self.fault: ShardwrightError | None = None
@@ -50,32 +53,32 @@ class Pipeline:
         return self._cut > len(self._runners)
 
     @property
-    def live_gates(self) -> list[SchemaInference]:
-        """The gates that have seen all of their rows so far."""
-        return [gate for place, gate in self._gates.items() if place <= self._cut]
+    def live_inferences(self) -> list[SchemaInference]:
+        """The inferences that have seen all of their rows so far."""
+        return [inference for place, inference in self._inferences.items() if place <= self._cut]
 
     @property
     def drifted(self) -> bool:
-        return any(gate.drifted for gate in self.live_gates)
+        return any(inference.drifted for inference in self.live_inferences)
 
-    def stop_after(self, gates: int) -> None:
-        """Only look at the types of the first `gates` gates."""
-        self._cut = list(self._gates)[gates - 1]
+    def stop_after(self, inferences: int) -> None:
+        """Only look at the types of the first `inferences` inferences."""
+        self._cut = list(self._inferences)[inferences - 1]
 
     def start(self) -> None:
         for runner in self._runners[: self._cut]:
             runner.start()
 
     def take_block(self, block: Block, split: str, max_rows: int | None) -> None:
-        assert self._source_gate is not None
+        assert self._source_inference is not None
         if self._cut == 0:
-            self._source_gate.observe(block)
+            self._source_inference.observe(block)
         else:
-            batch = Batch(self._source_gate.admit(block), block.lines, split)
+            batch = Batch(self._source_inference.admit(block), block.lines, split)
             self.take(batch if max_rows is None else batch.slice(0, max_rows))
 
     def take(self, batch: Batch, place: int = 0) -> None:
-        if place in self._gates and self._gates[place].drifted and place < self._cut:
+        if place in self._inferences and self._inferences[place].drifted and place < self._cut:
             self._cut, self.fault = place, None
         if place >= self._cut:
             return
@@ -98,7 +101,7 @@ class Pipeline:
                 if place >= self._cut:
                     break
         except ShardwrightError as error:
-            before = [gate for gate in self._gates if gate <= place]
+            before = [at for at in self._inferences if at <= place]
             retried = isinstance(error, CodeError) and not self._wait
             if retried or len(before) <= self._settled or not depends_on_types(error):
                 raise
@@ -111,6 +114,6 @@ class Pipeline:
             schema = self._first_schema
             with suppress(StepError):
                 for runner in self._runners:
-                    known = runner.gate.schema if runner.gate else None
+                    known = runner.inference.schema if runner.inference else None
                     schema = runner.step.output_schema(schema) if known is None else known
         return schema

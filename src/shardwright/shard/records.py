@@ -30,7 +30,7 @@ class SplitOutput(msgspec.Struct, omit_defaults=True):
 
 
 class Typing(msgspec.Struct, omit_defaults=True):
-    """What a shard saw at one gate."""
+    """The types that a shard saw at one inference."""
 
     seen: Shape
     # A digest of the schema that it gave those rows; empty if there were none.
@@ -45,7 +45,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     outputs: dict[str, SplitOutput] = {}
     tails: dict[str, SplitOutput] = {}
     tail_schema: str = ""
-    # What a sieve or a chore has to say, and the blobs that this names.
+    # What a global filter or its comparison gives, and the blobs that this names.
     result: Any = None
     blobs: list[str] = []
 
@@ -80,7 +80,7 @@ class Unsettled(ShardwrightError):
     def __init__(self, fault: ShardwrightError, record: Record) -> None:
         super().__init__(fault, record)
         self.fault = fault
-        # Holds the typings of the gates before the step.
+        # Holds the typings of the inferences before the step.
         self.record = record
 
     def __str__(self) -> str:

@@ -11,16 +11,17 @@ from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import encode_schema
 from shardwright.errors import BadFile, StepError
 from shardwright.job.model import RunSettings
-from shardwright.shard.feeds import PartsFeed, SourceFeed, Tally
-from shardwright.shard.heartbeat import Heartbeat, Position
+from shardwright.shard.feeds import PartsFeed, ReadCounter, SourceFeed
+from shardwright.shard.heartbeat import Heartbeat
 from shardwright.shard.inference import SchemaInference
 from shardwright.shard.pipeline import Pipeline
 from shardwright.shard.records import Record, Unsettled, save_record
 from shardwright.shard.rejects import RejectLog
+from shardwright.shard.retry_hints import RetryHints
 from shardwright.shard.sink import Sink
 from shardwright.shard.stages import Stage
 from shardwright.shard.step_runner import StepRunner, runs_user_code, step_name
-from shardwright.shard.task import RetryHints, Task
+from shardwright.shard.task import Task
 from shardwright.shard.workspace import TaskWorkspace, open_workspace
 from shardwright.sources.reader import source_schema
 from shardwright.steps.base import CarryOverStep, GlobalFilter
@@ -41,11 +42,11 @@ class ShardTask(Task):
     settings: RunSettings
     stage: Stage
     feed: SourceFeed | PartsFeed
-    # The types to assume at each gate, of which the first `settled` are final.
-    bets: Sequence[Shape] = ()
+    # The types to assume at each inference, of which the first `settled` are final.
+    assumed: Sequence[Shape] = ()
     settled: int = 0
-    # If set, only look at the types of this many gates, and build nothing.
-    horizon: int | None = None
+    # If set, only look at the types of this many inferences, and build nothing.
+    inspect_only: int | None = None
     # To blank in the reasons of rejects, which are stored.
     secrets: frozenset[str] = frozenset()
 
@@ -54,16 +55,16 @@ class ShardTask(Task):
         if isinstance(self.feed, SourceFeed) and self.feed.piece.index:
             self.line_remark = " of that piece"
 
-    def activity(self, at: Position) -> str:
-        step = self.stage.steps.get(at.phase)
-        return f"in {step_name(at.phase, step)}" if step else super().activity(at)
+    def activities(self) -> dict[int, str]:
+        steps = {index: f"in {step_name(index, step)}" for index, step in self.stage.steps.items()}
+        return super().activities() | steps
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
-        bets = list(self.bets)
-        for number in range(_EARLY_RESTARTS + 2 * len(bets) + 2):
+        assumed = list(self.assumed)
+        for number in range(_EARLY_RESTARTS + 2 * len(assumed) + 2):
             with open_workspace(self.store, heartbeat) as workspace:
                 try:
-                    result = self._pass(workspace, hints, bets, impatient=number < _EARLY_RESTARTS)
+                    result = self._pass(workspace, hints, assumed, restart_early=number < _EARLY_RESTARTS)
                 except BadFile as fault:
                     if self.settings.on_bad_file == "fail":
                         raise
@@ -72,40 +73,48 @@ class ShardTask(Task):
                     if result.complete:
                         save_record(self.store, result)
                     return result
-            bets[: len(result)] = [gate.bet for gate in result]
+            assumed[: len(result)] = [inference.assumed for inference in result]
         raise StepError("a map gives other columns each time it is run on the same rows")
 
     def _pass(
-        self, workspace: TaskWorkspace, hints: RetryHints, bets: Sequence[Shape], *, impatient: bool
+        self, workspace: TaskWorkspace, hints: RetryHints, assumed: Sequence[Shape], *, restart_early: bool
     ) -> Record | list[SchemaInference]:
-        """The record, or if the types drifted, the gates with the wider bets for another pass."""
+        """The record, or if the types drifted, the inferences, whose wider types the next pass assumes."""
         rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip", secrets=self.secrets)
-        next_bet = partial(next, iter(bets))
-        source_gate = None
+        next_assumed = partial(next, iter(assumed))
+        source_inference = None
         if isinstance(self.feed, SourceFeed):
-            source_gate = SchemaInference(next_bet(), partial(source_schema, source=self.feed.source))
+            source_inference = SchemaInference(
+                next_assumed(), partial(source_schema, source=self.feed.source)
+            )
         runners = []
         for index, step in self.stage.steps.items():
-            gate = SchemaInference(next_bet(), schema_of) if isinstance(step, Map) else None
-            runners.append(StepRunner(index, step, workspace, rejects, hints, self.settings.retries, gate))
+            inference = SchemaInference(next_assumed(), schema_of) if isinstance(step, Map) else None
+            runners.append(
+                StepRunner(index, step, workspace, rejects, hints, self.settings.retries, inference)
+            )
         sink = Sink(workspace, with_lines=not self.stage.is_last)
-        pipeline = Pipeline(source_gate, runners, sink, settled=self.settled, wait=hints.last_attempt)
-        if self.horizon is not None:
-            pipeline.stop_after(self.horizon)
+        pipeline = Pipeline(source_inference, runners, sink, settled=self.settled, wait=hints.last_attempt)
+        if self.inspect_only is not None:
+            pipeline.stop_after(self.inspect_only)
 
         record = Record(self.key)
-        tally = Tally(record, workspace, rejects)
+        counter = ReadCounter(record, workspace, rejects)
         pipeline.start()
-        for _ in self.feed.pour(pipeline, tally):
-            if impatient and tally.size <= self.size * _EARLY_SHARE and pipeline.drifted:
-                return pipeline.live_gates
+        for _ in self.feed.send(pipeline, counter):
+            if (
+                restart_early
+                and workspace.progress.bytes_read <= self.size * _EARLY_SHARE
+                and pipeline.drifted
+            ):
+                return pipeline.live_inferences
         pipeline.finish()
 
-        gates = pipeline.live_gates
-        # Drift at the horizon is harmless, since nothing came after it.
-        if any(gate.drifted for gate in gates[: self.horizon and self.horizon - 1]):
-            return gates
-        record.typings = [gate.typing() for gate in gates]
+        inferences = pipeline.live_inferences
+        # Drift at the last one to inspect is harmless, since nothing came after it.
+        if any(inference.drifted for inference in inferences[: self.inspect_only and self.inspect_only - 1]):
+            return inferences
+        record.typings = [inference.typing() for inference in inferences]
         if not pipeline.is_whole:
             record = Record(self.key, record.typings, lines=record.lines, complete=False)
             if pipeline.fault:

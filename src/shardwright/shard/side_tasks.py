@@ -10,13 +10,14 @@ from shardwright.cache.store import Store
 from shardwright.columns.convert import conform_table
 from shardwright.columns.type_names import decode_schema
 from shardwright.job.source import Source
-from shardwright.shard.feeds import Tally
-from shardwright.shard.heartbeat import READING, Heartbeat, Position
+from shardwright.shard.feeds import ReadCounter
+from shardwright.shard.heartbeat import READING, Heartbeat
 from shardwright.shard.inference import schema_digest
 from shardwright.shard.records import Record, Typing, save_record
 from shardwright.shard.rejects import RejectLog
+from shardwright.shard.retry_hints import RetryHints
 from shardwright.shard.sink import Sink, read_outputs
-from shardwright.shard.task import RetryHints, Task
+from shardwright.shard.task import Task
 from shardwright.shard.workspace import open_workspace
 from shardwright.sources.piece import Piece
 from shardwright.sources.reader import count_lines
@@ -59,26 +60,28 @@ class CountLinesTask(Task):
         record = Record(self.key)
         with open_workspace(self.store, heartbeat) as workspace:
             heartbeat.enter(READING)
-            tally = Tally(record, workspace, RejectLog(workspace, skipping=False))
-            record.lines = count_lines(self.piece, self.source, tally)
+            counter = ReadCounter(record, workspace, RejectLog(workspace, skipping=False))
+            record.lines = count_lines(self.piece, self.source, counter)
             save_record(self.store, record)
         return record
 
 
 @dataclass
 class CompareTask(Task):
+    """One part of a global filter's comparison of all shards, such as one range of hashes."""
+
     label: str
     key: str
     store: Store
-    chore: BarrierTask
+    comparison: BarrierTask
 
-    def activity(self, at: Position) -> str:
-        return "comparing hashes"
+    def activities(self) -> dict[int, str]:
+        return dict.fromkeys(super().activities(), "comparing hashes")
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         with open_workspace(self.store, heartbeat) as workspace:
             # Through JSON, so that a fresh result and a stored one are alike.
-            result = msgspec.json.decode(msgspec.json.encode(self.chore.run(workspace)))
+            result = msgspec.json.decode(msgspec.json.encode(self.comparison.run(workspace)))
             record = Record(self.key, result=result, blobs=workspace.blobs)
             save_record(self.store, record)
         return record

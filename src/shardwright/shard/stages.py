@@ -27,12 +27,13 @@ class Stage:
         return None
 
     @property
-    def gates(self) -> int:
+    def inferences(self) -> int:
+        """How often rows get their types: after the source, and after each map."""
         return self.is_first + sum(isinstance(step, Map) for step in self.steps.values())
 
     @property
-    def ends_in_gate(self) -> bool:
-        """Whether the rows are stored just as the last gate typed them."""
+    def ends_in_inference(self) -> bool:
+        """Whether the rows are stored just as the last inference typed them."""
         return isinstance(self.steps[max(self.steps)], Map) if self.steps else self.is_first
 
     @property
@@ -44,7 +45,7 @@ def make_stages(steps: Sequence[Step]) -> list[Stage]:
     groups: list[dict[int, Step]] = [{}]
     for index, step in enumerate(steps):
         groups[-1][index] = step
-        # A sieve always has a stage after it, which takes its losers out.
+        # A global filter always has a stage after it, which leaves out the rows that it removes.
         if isinstance(step, GlobalFilter) or (isinstance(step, CarryOverStep) and index < len(steps) - 1):
             groups.append({})
     stages = []

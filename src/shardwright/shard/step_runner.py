@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
@@ -14,17 +15,20 @@ from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.errors import BadRow, CodeError, DataError, ShardwrightError, StepError
 from shardwright.shard.heartbeat import LOADING_CODE
 from shardwright.shard.inference import SchemaInference
+from shardwright.shard.progress import StepProgress
 from shardwright.shard.rebatching import Rebatcher
 from shardwright.shard.rejects import RejectLog
-from shardwright.shard.task import RetryHints, RowRange
+from shardwright.shard.retry_hints import RetryHints, RowRange
 from shardwright.shard.workspace import TaskWorkspace, is_full_disk
 from shardwright.steps.base import Batch, Step
 from shardwright.steps.user.call import UserCall, WrongReturn
 from shardwright.steps.user.code import user_traceback
 
+_PROGRESS_SECONDS = 0.1
+
 
 class StepRunner:
-    """Also the context that the step is given."""
+    """Feeds a step its batches. It is also the `StepContext` that the step is given."""
 
     def __init__(
         self,
@@ -34,19 +38,24 @@ class StepRunner:
         rejects: RejectLog,
         hints: RetryHints,
         retries: int,
-        gate: SchemaInference | None,
+        inference: SchemaInference | None,
     ) -> None:
         self.index = index
         self.step = copy.copy(step)
-        self.gate = gate
+        self.inference = inference
         self.report = StepReport(step.label)
         self.store, self.tick = workspace.store, workspace.tick
         self.new_blob, self.keep_blob = workspace.new_blob, workspace.keep_blob
         self._heartbeat = workspace.heartbeat
+        self._progress, self._show_progress = (
+            StepProgress(isinstance(step, UserCall)),
+            workspace.progress.update,
+        )
+        workspace.progress.steps.append(self._progress)
         self._rejects = rejects
         self._retries = retries
-        self._suspects = [rows for rows in [*hints.suspects, *hints.poison] if rows.step == index]
-        self._poison = hints.poison
+        self._suspects = [rows for rows in [*hints.suspects, *hints.fatal_rows] if rows.step == index]
+        self._fatal_rows = hints.fatal_rows
         self._rebatcher = Rebatcher(step.batch_rows)
         self._accepted: pa.Schema | None = None
         # The number, among all the rows that the step is given, of the first one in hand.
@@ -63,6 +72,7 @@ class StepRunner:
             except StepError as error:
                 raise StepError(f"{self.name}: {error}") from None
             self._accepted = batch.table.schema
+        self._progress.given += len(batch)
         return self._run(self._rebatcher.add(batch))
 
     def finish(self) -> Iterator[Batch]:
@@ -78,7 +88,10 @@ class StepRunner:
         for batch in batches:
             first = self.report.rows_in
             self.report.rows_in += len(batch)
-            yield from self._counted(self._around_suspects(batch, first))
+            results = list(self._around_suspects(batch, first))
+            self._progress.passed_on, self._progress.called = self.report.rows_in, 0
+            self._show_progress()
+            yield from self._counted(results)
 
     def _counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in filter(len, batches):
@@ -93,7 +106,7 @@ class StepRunner:
         }
         for start, stop in pairwise(sorted({0, len(batch), *alone, *(row + 1 for row in alone)})):
             piece = batch if stop - start == len(batch) else batch.slice(start, stop)
-            if cause := self._poison.get(
+            if cause := self._fatal_rows.get(
                 RowRange(self.index, first + start, len(piece), int(piece.lines[0]))
             ):
                 self._set_aside(BadRow(cause), piece, 0)
@@ -152,8 +165,13 @@ class StepRunner:
     def each_row(self, batch: Batch) -> Iterator[int]:
         at_row, first, lines = self._heartbeat.at_row, self._first, batch.lines.tolist()
         self._heartbeat.enter(self.index, first, 1, lines[0], lines[0])
+        now, due = time.monotonic, 0.0
         for index, line in enumerate(lines):
             at_row(first + index, line)
+            if now() > due:
+                due = now() + _PROGRESS_SECONDS
+                self._progress.called = first + index - self._progress.passed_on
+                self._show_progress()
             yield index
         self._heartbeat.enter(self.index, first, len(lines), lines[0], lines[-1])
 
@@ -171,8 +189,8 @@ class StepRunner:
         self._rejects.lose_lines(self.index)
 
     def typed(self, block: Block) -> pa.Table:
-        assert self.gate is not None
-        return self.gate.admit_or_forget(block)
+        assert self.inference is not None
+        return self.inference.admit_or_forget(block)
 
 
 def _span(batch: Batch) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
 from shardwright.shard.heartbeat import Heartbeat
+from shardwright.shard.progress import ShardProgress
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -18,6 +19,7 @@ class TaskWorkspace:
     def __init__(self, store: Store, heartbeat: Heartbeat, cleanup: ExitStack) -> None:
         self.store = store
         self.heartbeat = heartbeat
+        self.progress = ShardProgress(heartbeat)
         self.cleanup = cleanup
         self.blobs: list[str] = []
 

@@ -1,0 +1,67 @@
+"""What the flow's own process writes to the cache: its lease, the steps' assets and the new version."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from shardwright.cache.blobs import save_blob
+from shardwright.cache.leases import Lease, hold_lease
+from shardwright.cache.ledger import Ledger
+from shardwright.cache.manifest import Manifest
+from shardwright.cache.versions import publish
+from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.result import RunResult, result_of
+from shardwright.errors import ShardwrightError
+from shardwright.shard.workspace import explain_full_disk
+
+_POLL_SECONDS = 0.2
+
+
+@contextmanager
+def claim_output(plan: Plan, monitor: Monitor) -> Iterator[Lease]:
+    """Keep `gc` away from the cache for the length of a run."""
+    store = plan.store
+    monitor.begin(f"writing to {store.location}")
+    with explain_full_disk(store), hold_lease(store, "run") as lease:
+        monitor.begin(f"waiting for `gc` to finish with {store.location}")
+        deadline = time.monotonic() + plan.job.run.stall_timeout
+        while lease.others("gc"):
+            if time.monotonic() > deadline:
+                raise ShardwrightError(f"`gc` is still at work on {store.location}. Run the job after it.")
+            time.sleep(_POLL_SECONDS)
+            monitor.tick()
+        try:
+            save_assets(plan)
+            yield lease
+        finally:
+            with suppress(OSError):
+                store.clear_drafts()
+
+
+def save_assets(plan: Plan) -> None:
+    for data in plan.assets.values():
+        save_blob(plan.store, data)
+
+
+def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> RunResult:
+    plan, inventory = builder.plan, builder.dispatcher.inventory
+    monitor.begin(f"publishing to {plan.store.location}")
+    shards = [shard for shard in builder.shards if shard.piece]
+    ledger = Ledger(
+        work=sorted(inventory.used - {part.path for part in manifest.parts}),
+        shards=len(shards),
+        settings=plan.settings,
+        sources={file.name: file_digest(file) for file in plan.listing.files},
+        imports=dict(sorted(pair for s in shards for record in s.records for pair in record.imports.items())),
+    )
+    manifest.ledger = save_blob(plan.store, msgspec.json.encode(ledger))
+    inventory.written([manifest.ledger])
+    inventory.clear_repaired()
+    published = publish(plan.store, manifest, always=plan.force)
+    return result_of(plan, published, len(shards), sum(shard.built for shard in shards))
