@@ -10,8 +10,8 @@ import pytest
 
 from shardwright.errors import BadFile
 from shardwright.job.source import Source
-from shardwright.sources import columnar
 from shardwright.sources.cutting import cut
+from shardwright.sources.formats import columnar
 from shardwright.sources.reader import count_lines, read_blocks
 from support.sources import Loaded, blocks_of, listed, load, write
 

@@ -8,8 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from shardwright.errors import BadFile, BadRow
-from shardwright.sources import csv_reader
-from shardwright.sources.csv_numbers import NUMBER, read_numbers
+from shardwright.sources.formats.csv import reader as csv_reader
+from shardwright.sources.formats.csv.numbers import NUMBER, read_numbers
 from support.sources import blocks_of, load, scratch, write
 
 
@@ -227,7 +227,10 @@ def test_quoted_prose_never_reaches_the_slow_parser(tmp_path, block):
     rows = [{"n": n, "text": 'Well, "so",\r\nthen é. ' * 20, "none": None} for n in range(30)]
     text = io.StringIO()
     csv.writer(text).writerows([rows[0].keys(), *(row.values() for row in rows)])
-    with blocks_of(block), mock.patch.object(csv_reader._Table, "_sound", side_effect=AssertionError):
+    with (
+        blocks_of(block),
+        mock.patch.object(csv_reader._CsvReader, "_valid_rows", side_effect=AssertionError),
+    ):
         assert table(tmp_path, text.getvalue()).rows == rows
 
 

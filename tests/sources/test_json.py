@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.errors import BadFile, BadRow
-from shardwright.sources import json_lines
+from shardwright.sources.formats.json import lines as json_lines
 from support.sources import blocks_of, load, scratch, write
 
 KEYS = st.sampled_from(["a", "b", "c", "", "é.x"])

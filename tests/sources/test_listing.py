@@ -13,8 +13,8 @@ import pytest
 from shardwright.cache.store import open_filesystem
 from shardwright.errors import BadFile, JobError
 from shardwright.job.source import Source
-from shardwright.sources import stored
-from shardwright.sources.listing import has_changed
+from shardwright.sources.discovery.listing import has_changed
+from shardwright.sources.io import storage
 from support.jobs import build, rows_of, write_jsonl
 from support.sources import listed, load, write
 
@@ -144,7 +144,7 @@ def test_save_to_disk_folder_gives_its_splits_and_not_the_leftovers_of_a_map(tmp
 
 
 def test_bucket_is_listed_cut_and_watched_like_a_folder(tmp_path, s3, monkeypatch):
-    monkeypatch.setattr(stored, "_REQUEST_BYTES", 100)
+    monkeypatch.setattr(storage, "_REQUEST_BYTES", 100)
     rows = [{"n": n} for n in range(90)]
     write_jsonl(tmp_path / "d/a.jsonl", rows[:80])
     write(tmp_path / "d/sub/_SUCCESS", "")
@@ -176,7 +176,7 @@ def test_server_in_trouble_is_left_for_a_retry_and_not_taken_for_a_missing_file(
     [file] = listed(f"http://{web}/a.jsonl").files
     write(tmp_path / "status", str(status))
     with pytest.raises(fault):
-        list(stored.read_stored(file, Source(paths=file.url)))
+        list(storage.read_stored(file, Source(paths=file.url)))
 
 
 @pytest.fixture
@@ -206,7 +206,8 @@ def test_planning_local_files_imports_no_heavy_library(tmp_path):
     script = """
 import pathlib, sys
 from shardwright.job.source import Source
-from shardwright.sources import cutting, listing
+from shardwright.sources import cutting
+from shardwright.sources.discovery import listing
 source = Source(paths=".", types={"a": "int8"})
 cutting.cut(listing.list_files(source, pathlib.Path.cwd(), "/out", int).files[0], source, 100)
 print(sorted({"pyarrow", "fsspec", "numpy"} & sys.modules.keys()))

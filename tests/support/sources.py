@@ -11,9 +11,10 @@ from shardwright.columns.shape import Shape
 from shardwright.columns.type_names import column_types
 from shardwright.errors import DataError
 from shardwright.job.source import Source
-from shardwright.sources import json_lines, limits
+from shardwright.sources import limits
 from shardwright.sources.cutting import cut
-from shardwright.sources.listing import list_files
+from shardwright.sources.discovery.listing import list_files
+from shardwright.sources.formats.json import lines as json_lines
 from shardwright.sources.reader import check_settled, read_blocks, source_schema
 
 

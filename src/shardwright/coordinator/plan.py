@@ -16,7 +16,7 @@ from shardwright.job.model import Job, RunSettings
 from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.shard.records import BUILD_VERSION
-from shardwright.sources.listing import list_files
+from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.piece import Listing, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps

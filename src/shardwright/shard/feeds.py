@@ -20,7 +20,7 @@ from shardwright.shard.records import Record, SplitOutput
 from shardwright.shard.rejects import RejectLog
 from shardwright.shard.sink import read_outputs
 from shardwright.shard.workspace import TaskWorkspace
-from shardwright.sources.listing import has_changed
+from shardwright.sources.discovery.listing import has_changed
 from shardwright.sources.piece import Piece
 from shardwright.sources.reader import read_blocks
 from shardwright.steps.base import Batch, GlobalFilter

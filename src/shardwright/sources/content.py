@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from shardwright.errors import BadFile
 from shardwright.job.source import Format
 from shardwright.sources import limits
-from shardwright.sources.compression import find_compression, inflate
-from shardwright.sources.encoding import UTF8, find_encoding, transcode
-from shardwright.sources.formats import binary_format, endings, format_by_name, text_format
-from shardwright.sources.progress import Reading
-from shardwright.sources.stored import read_stored
+from shardwright.sources.formats.detection import binary_format, endings, format_by_name, text_format
+from shardwright.sources.io.compression import decompress, find_compression
+from shardwright.sources.io.encoding import UTF8, find_encoding, transcode
+from shardwright.sources.io.storage import read_stored
+from shardwright.sources.scan import Scan
 
 # A download of a compressed file is sometimes compressed again.
 _MAX_LAYERS = 3
@@ -30,14 +30,14 @@ class Content:
     mark_size: int = 0
 
 
-def open_content(reading: Reading, *, head_only: bool = False) -> Content:
-    file, source = reading.piece.file, reading.source
+def open_content(scan: Scan, *, head_only: bool = False) -> Content:
+    file, source = scan.piece.file, scan.source
     # A small first request: a remote Parquet file is not read from its start.
     sparing = head_only or (source.format or format_by_name(file.name)) == "parquet"
-    head, chunks = _peek(_counted(read_stored(file, source, 0, 0 if sparing else None), reading))
+    head, chunks = _peek(_counted(read_stored(file, source, 0, 0 if sparing else None), scan))
     layers = 0
     while layers < _MAX_LAYERS and (compression := find_compression(head)):
-        head, chunks = _peek(_ticking(inflate(compression, chunks), reading))
+        head, chunks = _peek(_ticking(decompress(compression, chunks), scan))
         layers += 1
     if found := binary_format(head):
         return Content(found, head, chunks, not layers)
@@ -52,7 +52,7 @@ def open_content(reading: Reading, *, head_only: bool = False) -> Content:
         head, chunks = _peek(transcode(chunks, encoding))
     as_stored = not layers and encoding == UTF8
     if source.options.skip_rows:
-        head, chunks = _peek(_without_lines(source.options.skip_rows, chunks, line_end(head), reading))
+        head, chunks = _peek(_without_lines(source.options.skip_rows, chunks, line_end(head), scan))
         as_stored = False
     return Content(
         text_format(file.name, head, source.format) if head else "text", head, chunks, as_stored, mark_size
@@ -74,16 +74,16 @@ def _is_binary(head: bytes) -> bool:
     )
 
 
-def _counted(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def _counted(chunks: Iterator[bytes], scan: Scan) -> Iterator[bytes]:
     for chunk in chunks:
-        reading.size += len(chunk)
-        reading.advance()
+        scan.size += len(chunk)
+        scan.advance()
         yield chunk
 
 
-def _ticking(chunks: Iterator[bytes], reading: Reading) -> Iterator[bytes]:
+def _ticking(chunks: Iterator[bytes], scan: Scan) -> Iterator[bytes]:
     for chunk in chunks:
-        reading.advance()
+        scan.advance()
         yield chunk
 
 
@@ -119,29 +119,29 @@ def _without_first(size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
         size = max(0, size - len(chunk))
 
 
-def _without_lines(count: int, chunks: Iterator[bytes], end: bytes, reading: Reading) -> Iterator[bytes]:
+def _without_lines(count: int, chunks: Iterator[bytes], end: bytes, scan: Scan) -> Iterator[bytes]:
     for chunk in chunks:
         start = 0
         while count and (start := chunk.find(end, start) + 1):
             count -= 1
-            reading.lines += 1
+            scan.lines += 1
         if not count:
             yield chunk[start:]
 
 
-def piece_chunks(content: Content, reading: Reading) -> Iterator[bytes]:
+def piece_chunks(content: Content, scan: Scan) -> Iterator[bytes]:
     """The lines that start within the piece, whole."""
-    piece = reading.piece
+    piece = scan.piece
     if piece.count == 1:
         yield from content.chunks
         return
-    start, reading.size = max(piece.start, content.mark_size), 0
+    start, scan.size = max(piece.start, content.mark_size), 0
     if start >= piece.stop:
         return
     # A line starts at `start` only if the byte before it ends one.
     inside = start == content.mark_size
     offset = start if inside else start - 1
-    for chunk in _counted(read_stored(piece.file, reading.source, offset, piece.stop), reading):
+    for chunk in _counted(read_stored(piece.file, scan.source, offset, piece.stop), scan):
         last = piece.stop - 1 - offset
         offset += len(chunk)
         first = 0

@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 
 from shardwright.errors import BadFile
 from shardwright.job.source import Source
+from shardwright.sources.io.storage import is_http
 from shardwright.sources.piece import Piece, SourceFile
-from shardwright.sources.stored import is_http
 
 
 def cut(file: SourceFile, source: Source, shard_size: int) -> list[Piece]:
@@ -23,18 +23,18 @@ def cut(file: SourceFile, source: Source, shard_size: int) -> list[Piece]:
 
 def _cut_large(whole: Piece, source: Source, shard_size: int) -> list[Piece]:
     # These import pyarrow, which planning for small files does without.
-    from shardwright.sources.columnar import row_groups
     from shardwright.sources.content import open_content
-    from shardwright.sources.json_documents import count_line_rows
-    from shardwright.sources.plain_text import ends_lines_with_cr
-    from shardwright.sources.progress import Reading
+    from shardwright.sources.formats.columnar import row_groups
+    from shardwright.sources.formats.json.documents import count_line_rows
+    from shardwright.sources.formats.text.reader import ends_lines_with_cr
+    from shardwright.sources.scan import Scan
 
-    reading = Reading(whole, source)
-    content = open_content(reading, head_only=True)
+    scan = Scan(whole, source)
+    content = open_content(scan, head_only=True)
     if not content.as_stored:
         return []
     if content.format == "parquet":
-        return _by_row_groups(whole.file, [size for _, size in row_groups(content, reading)], shard_size)
+        return _by_row_groups(whole.file, [size for _, size in row_groups(content, scan)], shard_size)
     if content.format in ("jsonl", "json") and source.options.field is None:
         # In a .json file, a lone long line may be one object that holds all the rows.
         rows = count_line_rows(content.head)

@@ -9,45 +9,45 @@ from shardwright.columns.convert import Column, make_table
 from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow
 from shardwright.sources.blocks import SourceBlock, take_values
-from shardwright.sources.fitting import arrow_type, fit_column
-from shardwright.sources.progress import Reading
+from shardwright.sources.casting import arrow_type, cast_column
+from shardwright.sources.scan import Scan
 
 ORIGIN = {"_file": pa.string(), "_line": pa.int64()}
 
 
-def apply_declarations(block: SourceBlock, reading: Reading) -> Block | None:
+def apply_declarations(block: SourceBlock, scan: Scan) -> Block | None:
     """Rows that do not fit `types` are bad rows. None if no row is left."""
-    source = reading.source
+    source = scan.source
     if not (source.columns or source.types or source.origin):
         return block
     given: dict[str, Column] = {}
-    misfits: dict[int, str] = {}
+    failures: dict[int, str] = {}
     for name, spelling in source.types.items():
         if name in block.columns:
-            given[name], causes = fit_column(block, name, arrow_type(spelling), source.options.decimal)
-            misfits = {
+            given[name], causes = cast_column(block, name, arrow_type(spelling), source.options.decimal)
+            failures = {
                 index: f"column {name!r}: {cause} {spelling}" for index, cause in causes.items()
-            } | misfits
-    if misfits:
-        for index, cause in sorted(misfits.items()):
-            reading.bad_row(BadRow(cause, block.line_of(index), block.raw(index), "Check source.types."))
-        kept = [index for index in range(len(block.lines)) if index not in misfits]
+            } | failures
+    if failures:
+        for index, cause in sorted(failures.items()):
+            scan.bad_row(BadRow(cause, block.line_of(index), block.raw(index), "Check source.types."))
+        kept = [index for index in range(len(block.lines)) if index not in failures]
         if not kept:
             return None
         block = block.take(kept)
         given = {name: take_values(column, kept) for name, column in given.items()}
-    return _DeclaredBlock(block, given, reading)
+    return _DeclaredBlock(block, given, scan)
 
 
 class _DeclaredBlock(Block):
-    def __init__(self, block: SourceBlock, given: dict[str, Column], reading: Reading) -> None:
+    def __init__(self, block: SourceBlock, given: dict[str, Column], scan: Scan) -> None:
         self.lines = block.lines
         self._block = block
         self._given = given
-        self._source = reading.source
+        self._source = scan.source
         if self._source.origin:
-            given["_file"] = pa.repeat(pa.scalar(reading.piece.file.name), len(block.lines))
-            given["_line"] = pa.array(block.lines + reading.piece.lines_before)
+            given["_file"] = pa.repeat(pa.scalar(scan.piece.file.name), len(block.lines))
+            given["_line"] = pa.array(block.lines + scan.piece.lines_before)
 
     def observe(self, table: Shape) -> None:
         seen = Shape()

@@ -14,77 +14,77 @@ from shardwright.errors import BadFile, JobError, excerpt
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.columnar import read_columnar, row_groups
+from shardwright.sources.casting import arrow_type
 from shardwright.sources.content import Content, open_content, piece_chunks
 from shardwright.sources.declared import ORIGIN, apply_declarations
-from shardwright.sources.fitting import arrow_type
-from shardwright.sources.json_documents import count_line_rows, find_rows_key, read_json_documents
-from shardwright.sources.json_lines import read_json_lines
-from shardwright.sources.lines import read_lines
+from shardwright.sources.formats.columnar import read_columnar, row_groups
+from shardwright.sources.formats.json.documents import count_line_rows, find_rows_key, read_json_documents
+from shardwright.sources.formats.json.lines import read_json_lines
+from shardwright.sources.formats.text.reader import read_text
+from shardwright.sources.io.lines import read_lines
 from shardwright.sources.piece import Piece, ReadWatch
-from shardwright.sources.plain_text import read_text
-from shardwright.sources.progress import Reading
+from shardwright.sources.scan import Scan
 
 _MANY_KEYS = 1000
 
 
 def read_blocks(piece: Piece, source: Source, watch: ReadWatch) -> Iterator[Block]:
     """The piece's rows in order, in blocks that are never empty."""
-    reading = Reading(piece, source, watch)
-    content = _open(reading)
+    scan = Scan(piece, source, watch)
+    content = _open(scan)
     keys: set[str] = set()
-    for block in _read_format(content, reading):
+    for block in _read_format(content, scan):
         if content.format in ("jsonl", "json") and len(keys) <= _MANY_KEYS:
             keys.update(block.columns)
             if len(keys) > _MANY_KEYS:
-                _count_keys_ahead(reading.look_ahead())
-        if (declared := apply_declarations(block, reading)) is not None:
+                _count_keys_ahead(scan.look_ahead())
+        if (declared := apply_declarations(block, scan)) is not None:
             yield declared
-    reading.finish()
+    scan.finish()
 
 
-def _count_keys_ahead(ahead: Reading) -> None:
+def _count_keys_ahead(ahead: Scan) -> None:
     """Meets the limit on columns now, if the piece passes it, and not after minutes of storing nulls."""
     with suppress(BadFile):
         for _ in _read_format(_open(ahead), ahead):
             pass
 
 
-def _open(reading: Reading) -> Content:
-    if reading.piece.count == 1:
-        return open_content(reading)
-    return open_content(reading.look_ahead(), head_only=True)
+def _open(scan: Scan) -> Content:
+    if scan.piece.count == 1:
+        return open_content(scan)
+    return open_content(scan.look_ahead(), head_only=True)
 
 
-def _read_format(content: Content, reading: Reading) -> Iterator[SourceBlock]:
+def _read_format(content: Content, scan: Scan) -> Iterator[SourceBlock]:
     if content.format in ("parquet", "arrow"):
-        return read_columnar(content, reading)
+        return read_columnar(content, scan)
     if content.format in ("csv", "tsv"):
-        from shardwright.sources.csv_reader import read_csv
+        from shardwright.sources.formats.csv.reader import read_csv
 
-        return read_csv(content, reading)
+        return read_csv(content, scan)
     if content.format == "text":
-        return read_text(content, reading)
-    if reading.piece.count == 1:
+        return read_text(content, scan)
+    if scan.piece.count == 1:
         line_rows = count_line_rows(content.head)
-        several = line_rows is not None and line_rows > 1 and reading.source.options.field is None
-        key = None if several else find_rows_key(content, reading)
+        several = line_rows is not None and line_rows > 1 and scan.source.options.field is None
+        key = None if several else find_rows_key(content, scan)
         if key is not None or line_rows is None:
-            return read_json_documents(content, key, reading)
-    return read_json_lines(piece_chunks(content, reading), reading)
+            return read_json_documents(content, key, scan)
+    return read_json_lines(piece_chunks(content, scan), scan)
 
 
 def count_lines(piece: Piece, source: Source, watch: ReadWatch) -> int:
     """The lines of one piece of a cut file, without parsing them."""
-    reading = Reading(piece, source, watch)
-    content = _open(reading)
+    scan = Scan(piece, source, watch)
+    content = _open(scan)
     if content.format == "parquet":
-        reading.lines = sum(rows for rows, _ in row_groups(content, reading)[piece.start : piece.stop])
+        scan.lines = sum(rows for rows, _ in row_groups(content, scan)[piece.start : piece.stop])
     else:
-        for _ in read_lines(piece_chunks(content, reading), reading):
+        for _ in read_lines(piece_chunks(content, scan), scan):
             pass
-    reading.finish()
-    return reading.lines
+    scan.finish()
+    return scan.lines
 
 
 def source_schema(shape: Shape, source: Source) -> pa.Schema:

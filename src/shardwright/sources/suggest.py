@@ -17,7 +17,7 @@ from shardwright.errors import BadRow, DataError, excerpt, printable
 from shardwright.job.model import locate
 from shardwright.job.source import DEFAULT_SPLIT, Source
 from shardwright.job.units import counted, format_size
-from shardwright.sources.listing import list_files
+from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.sources.reader import read_blocks, source_schema
 
@@ -28,7 +28,7 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|test)(?![a-
 
 
 @dataclass
-class _Look:
+class _DataSample:
     """What the first block of a few files holds. It is also their readers' watch."""
 
     shape: Shape = field(default_factory=Shape)
@@ -67,17 +67,17 @@ def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
     source = Source.model_validate({"paths": path})
     listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
     filled = [file for file in listing.files if file.size]
-    look = _Look()
+    sample = _DataSample()
     for file in filled[:: max(1, len(filled) // _FILES_SAMPLED)][:_FILES_SAMPLED]:
-        look.read(file, source)
-    schema = source_schema(look.shape, source)
+        sample.read(file, source)
+    schema = source_schema(sample.shape, source)
     lines = [
-        *_comments(_overview(listing, look, schema)),
+        *_comments(_overview(listing, sample, schema)),
         f"source: {_quoted(written_as or path)}",
         *_comments(_split_advice(listing)),
         "",
         "# Steps run in order. Uncomment `steps:` and those that you want.",
-        *_comments(["steps:", *(f"  - {step}" for step in _likely_steps(schema, look.values))]),
+        *_comments(["steps:", *(f"  - {step}" for step in _likely_steps(schema, sample.values))]),
         "",
         f"output: {_quoted(output)}",
         "",
@@ -97,7 +97,7 @@ def _quoted(text: str) -> str:
     return text if is_plain else printable(json.dumps(text, ensure_ascii=False))
 
 
-def _overview(listing: Listing, look: _Look, schema: pa.Schema) -> list[str]:
+def _overview(listing: Listing, sample: _DataSample, schema: pa.Schema) -> list[str]:
     size = format_size(sum(file.size for file in listing.files))
     columns = [f"  {excerpt(column.name, 60)}: {excerpt(type_name(column.type), 100)}" for column in schema]
     left_out = [f"Left out: {name} ({reason})" for name, reason in listing.left_out.items()]
@@ -106,7 +106,7 @@ def _overview(listing: Listing, look: _Look, schema: pa.Schema) -> list[str]:
         f"The first rows have {counted(len(schema), 'column')}{':' if columns else '.'}",
         *_some(columns),
         *_some(left_out),
-        *_some(look.remarks),
+        *_some(sample.remarks),
     ]
 
 

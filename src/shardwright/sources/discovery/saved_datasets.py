@@ -9,7 +9,7 @@ from typing import Any
 from shardwright.errors import JobError
 from shardwright.job.secrets import public_url
 from shardwright.job.source import DEFAULT_SPLIT
-from shardwright.sources.trees import Node, Tree
+from shardwright.sources.discovery.trees import Node, Tree
 
 # The stamp of a cache's part, whose name is its checksum.
 IMMUTABLE = "immutable"

@@ -12,14 +12,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.columns.buffers import to_arrow, validity
-from shardwright.sources.csv_records import QUOTE, Dialect
-from shardwright.sources.encoding import is_utf8
-from shardwright.sources.lines import Lines, Offsets, find_all
+from shardwright.sources.formats.csv.records import QUOTE, Dialect
+from shardwright.sources.io.encoding import is_utf8
+from shardwright.sources.io.lines import LineChunk, Offsets, find_all
 
 _CR = ord("\r")
 
 
-class Parsed(NamedTuple):
+class ParsedRecords(NamedTuple):
     columns: list[pa.Array]
     # Where each row starts and stops, and where the last complete record does, which may be blank.
     starts: Offsets
@@ -44,7 +44,7 @@ def misplaced_quotes(
     return misplaced
 
 
-def parse_fast(lines: Lines, dialect: Dialect, width: int) -> Parsed | None:
+def parse_fast(lines: LineChunk, dialect: Dialect, width: int) -> ParsedRecords | None:
     """The complete records, as text; None if any of them is odd."""
     data = lines.data
     octets = np.frombuffer(data, np.uint8)
@@ -72,7 +72,7 @@ def parse_fast(lines: Lines, dialect: Dialect, width: int) -> Parsed | None:
     if (edges[:, 0, 0] > edges[:, 0, 1]).any() or (edges[:, -1, 0] > edges[:, -1, 1]).any():
         return None
     columns = _cut_cells(data, edges, quotes[: quotes.searchsorted(consumed)])
-    return None if columns is None else Parsed(columns, starts, stops, consumed)
+    return None if columns is None else ParsedRecords(columns, starts, stops, consumed)
 
 
 def _outside(offsets: Offsets, quotes: Offsets) -> Offsets:

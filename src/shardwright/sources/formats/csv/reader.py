@@ -14,25 +14,25 @@ from shardwright.job.units import counted
 from shardwright.sources import limits
 from shardwright.sources.blocks import distinct_names
 from shardwright.sources.content import Content
-from shardwright.sources.csv_cells import CellBlock
-from shardwright.sources.csv_fast import Parsed, parse_fast
-from shardwright.sources.csv_layout import find_layout
-from shardwright.sources.csv_quoting import is_quoted
-from shardwright.sources.csv_records import QUOTE, Record, parse_records
-from shardwright.sources.encoding import as_raw, not_utf8
-from shardwright.sources.lines import Lines, Offsets, read_lines
-from shardwright.sources.progress import Reading
+from shardwright.sources.formats.csv.cells import CellBlock
+from shardwright.sources.formats.csv.fast import ParsedRecords, parse_fast
+from shardwright.sources.formats.csv.layout import find_layout
+from shardwright.sources.formats.csv.quoting import is_quoted
+from shardwright.sources.formats.csv.records import QUOTE, CsvRecord, parse_records
+from shardwright.sources.io.encoding import as_raw, not_utf8
+from shardwright.sources.io.lines import LineChunk, Offsets, read_lines
+from shardwright.sources.scan import Scan
 
 _QUOTE_ADVICE = "If the file never quotes its cells, set source.options.quoted: false."
 
 
-def read_csv(content: Content, reading: Reading) -> Iterator[CellBlock]:
-    table = _Table(content, reading)
+def read_csv(content: Content, scan: Scan) -> Iterator[CellBlock]:
+    table = _CsvReader(content, scan)
     # Lines that start with a record whose quoted cell is still open.
     waiting: list[bytes] = []
-    first, size, tried = reading.lines + 1, 0, 0
+    first, size, tried = scan.lines + 1, 0, 0
     ends: list[Offsets] = []
-    for lines in read_lines(content.chunks, reading, table.dialect.line_end):
+    for lines in read_lines(content.chunks, scan, table.dialect.line_end):
         waiting.append(lines.data)
         ends.append(lines.ends + size)
         size += len(lines.data)
@@ -49,50 +49,50 @@ def read_csv(content: Content, reading: Reading) -> Iterator[CellBlock]:
         yield from table.read(_joined(waiting, ends, first), final=True)
 
 
-def _joined(parts: list[bytes], ends: list[Offsets], first: int) -> Lines:
-    return Lines(b"".join(parts), np.concatenate(ends), first)
+def _joined(parts: list[bytes], ends: list[Offsets], first: int) -> LineChunk:
+    return LineChunk(b"".join(parts), np.concatenate(ends), first)
 
 
-class _Table:
-    def __init__(self, content: Content, reading: Reading) -> None:
-        self._reading = reading
-        self._layout = find_layout(content, reading)
+class _CsvReader:
+    def __init__(self, content: Content, scan: Scan) -> None:
+        self._scan = scan
+        self._layout = find_layout(content, scan)
         self.dialect = self._layout.dialect
-        self._quoting_is_open = self.dialect.delimiter == b"\t" and reading.source.options.quoted is None
+        self._quoting_undecided = self.dialect.delimiter == b"\t" and scan.source.options.quoted is None
         self._names: list[str] = []
         self._header = b""
         self._titles_left = self._layout.title_records
 
-    def read(self, lines: Lines, *, final: bool) -> Generator[CellBlock, None, Lines]:
+    def read(self, lines: LineChunk, *, final: bool) -> Generator[CellBlock, None, LineChunk]:
         """Yields the complete records, and returns the lines that are left."""
         if not self._names:
-            lines = self._read_top(lines, final)
+            lines = self._read_header(lines, final)
         if not self._names or not lines.data:
             return lines
-        if self._quoting_is_open and QUOTE in lines.data:
-            self._settle_quoting(len(self._names))
+        if self._quoting_undecided and QUOTE in lines.data:
+            self._detect_quoting(len(self._names))
         parsed = None if final else parse_fast(lines, self.dialect, len(self._names))
         parsed = parsed or self._parse_exactly(lines, final)
         if len(parsed.starts):
             yield self._block(parsed, lines)
         return _after(lines, parsed.consumed)
 
-    def _parse_exactly(self, lines: Lines, final: bool) -> Parsed:
+    def _parse_exactly(self, lines: LineChunk, final: bool) -> ParsedRecords:
         records = list(parse_records(lines.data, self.dialect, final=final))
-        rows = self._sound(records, lines)
+        rows = self._valid_rows(records, lines)
         columns = zip(*(row.cells for row in rows), strict=True)
-        return Parsed(
+        return ParsedRecords(
             [pa.array(cells, pa.binary()).view(pa.string()) for cells in columns],
             np.array([row.start for row in rows], np.int64),
             np.array([row.stop for row in rows], np.int64),
             records[-1].stop if records else 0,
         )
 
-    def _settle_quoting(self, width: int) -> None:
-        self.dialect = self.dialect._replace(quoted=is_quoted(self._reading, width))
-        self._quoting_is_open = False
+    def _detect_quoting(self, width: int) -> None:
+        self.dialect = self.dialect._replace(quoted=is_quoted(self._scan, width))
+        self._quoting_undecided = False
 
-    def _read_top(self, lines: Lines, final: bool) -> Lines:
+    def _read_header(self, lines: LineChunk, final: bool) -> LineChunk:
         """Passes over the title, and takes the names from the header or the first row's width."""
         records = list(islice(parse_records(lines.data, self.dialect, final=final), self._titles_left + 1))
         if len(records) <= self._titles_left:
@@ -101,20 +101,20 @@ class _Table:
         top = records[-1]
         raw, line = lines.data[top.start : top.stop], _line_at(lines, top.start)
         if (
-            self._quoting_is_open
+            self._quoting_undecided
             and self._layout.has_header
             and self.dialect.quoted
             and raw.startswith(QUOTE)
             and not top.has_stray_quote
         ):
-            self._quoting_is_open = False
+            self._quoting_undecided = False
         if not top.cells:
             raise BadFile(
                 "a quote opens in the first row and is never closed", line, as_raw(raw), _QUOTE_ADVICE
             )
         if len(top.cells) > limits.MAX_COLUMNS:
             raise limits.too_many_columns(line)
-        self._names = self._reading.source.options.names or self._name_columns(top, line, raw)
+        self._names = self._scan.source.options.names or self._name_columns(top, line, raw)
         if not self._layout.has_header:
             return _after(lines, top.start)
         if len(top.cells) != len(self._names):
@@ -127,7 +127,7 @@ class _Table:
         self._header = raw if len(self._names) > 1 else b""
         return _after(lines, top.stop)
 
-    def _name_columns(self, top: Record, line: int, raw: bytes) -> list[str]:
+    def _name_columns(self, top: CsvRecord, line: int, raw: bytes) -> list[str]:
         try:
             if self._layout.has_header:
                 raw.decode()
@@ -139,27 +139,27 @@ class _Table:
             [cell.decode() if cell else f"column_{number}" for number, cell in enumerate(cells, 1)]
         )
 
-    def _sound(self, records: list[Record], lines: Lines) -> list[Record]:
+    def _valid_rows(self, records: list[CsvRecord], lines: LineChunk) -> list[CsvRecord]:
         """The records that are rows; the others are bad rows, or lines of spaces."""
-        sound = []
+        valid = []
         for record in records:
             raw = lines.data[record.start : record.stop]
             try:
                 raw.decode()
             except UnicodeDecodeError as error:
-                self._reading.bad_row(not_utf8(error, _line_at(lines, record.start)))
+                self._scan.bad_row(not_utf8(error, _line_at(lines, record.start)))
                 continue
             if len(record.cells) == len(self._names):
-                sound.append(record)
+                valid.append(record)
                 if record.has_stray_quote:
-                    self._reading.note(
+                    self._scan.note(
                         "cells that go on after their closing quote were kept as they stand, quotes and all."
                     )
             elif raw.strip(b" \r\n"):
-                self._reading.bad_row(self._misshapen(record, _line_at(lines, record.start), raw))
-        return sound
+                self._scan.bad_row(self._bad_row(record, _line_at(lines, record.start), raw))
+        return valid
 
-    def _misshapen(self, record: Record, line: int, raw: bytes) -> BadRow:
+    def _bad_row(self, record: CsvRecord, line: int, raw: bytes) -> BadRow:
         if not record.cells:
             return BadRow("a quote opens and is never closed", line, as_raw(raw), _QUOTE_ADVICE)
         cause = (
@@ -170,18 +170,18 @@ class _Table:
         advice = "If the file is laid out otherwise, set delimiter, skip_rows or quoted under source.options."
         return BadRow(cause, line, as_raw(raw), advice)
 
-    def _block(self, parsed: Parsed, lines: Lines) -> CellBlock:
+    def _block(self, parsed: ParsedRecords, lines: LineChunk) -> CellBlock:
         columns, starts, stops, _ = parsed
-        source = self._reading.source
+        source = self._scan.source
         if (
             all(column.null_count for column in columns)
             and np.logical_and.reduce([~is_valid(column) for column in columns]).any()
         ):
-            self._reading.note("rows that hold only delimiters were kept, as rows of nulls.")
+            self._scan.note("rows that hold only delimiters were kept, as rows of nulls.")
         alike = starts[stops - starts == len(self._header)]
         alike = alike[np.frombuffer(lines.data, np.uint8)[alike] == sum(self._header[:1])]
         if any(lines.data.startswith(self._header, start) for start in alike.tolist()):
-            self._reading.note("the header comes again further down, and was kept there as a row.")
+            self._scan.note("the header comes again further down, and was kept there as a row.")
         return CellBlock(
             {
                 name: column
@@ -194,10 +194,10 @@ class _Table:
         )
 
 
-def _line_at(lines: Lines, offset: int) -> int:
+def _line_at(lines: LineChunk, offset: int) -> int:
     return lines.first + int(lines.ends.searchsorted(offset))
 
 
-def _after(lines: Lines, offset: int) -> Lines:
+def _after(lines: LineChunk, offset: int) -> LineChunk:
     count = int(lines.ends.searchsorted(offset))
-    return Lines(lines.data[offset:], lines.ends[count:] - offset, lines.first + count)
+    return LineChunk(lines.data[offset:], lines.ends[count:] - offset, lines.first + count)

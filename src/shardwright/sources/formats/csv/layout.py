@@ -10,10 +10,10 @@ from typing import NamedTuple
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.content import Content, line_end
-from shardwright.sources.csv_numbers import NUMBER
-from shardwright.sources.csv_records import Dialect, Record, parse_records
-from shardwright.sources.encoding import as_raw
-from shardwright.sources.progress import Reading
+from shardwright.sources.formats.csv.numbers import NUMBER
+from shardwright.sources.formats.csv.records import CsvRecord, Dialect, parse_records
+from shardwright.sources.io.encoding import as_raw
+from shardwright.sources.scan import Scan
 
 _DELIMITERS = (b",", b"\t", b";", b"|")
 _SAMPLE_RECORDS = 50
@@ -23,18 +23,18 @@ _QUOTED_RUN = re.compile(rb'"[^"]*"')
 _DECIMAL_COMMA = re.compile(rb"-?[0-9]+,[0-9]+")
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     dialect: Dialect
     # Records above the header, or above the first row if there is no header.
     title_records: int
     has_header: bool
 
 
-class _Trial(NamedTuple):
+class _Candidate(NamedTuple):
     """The first records as one delimiter cuts them."""
 
     dialect: Dialect
-    records: list[Record]
+    records: list[CsvRecord]
     # The records at the top that fill one cell at most, and the width of the next.
     title: int
     width: int
@@ -42,8 +42,8 @@ class _Trial(NamedTuple):
     agreement: float
 
 
-def find_layout(content: Content, reading: Reading) -> Layout:
-    options = reading.source.options
+def find_layout(content: Content, scan: Scan) -> CsvLayout:
+    options = scan.source.options
     head = content.head
     end = line_end(_QUOTED_RUN.sub(b"", head[: 1 << 16]) if b"\r" in head else b"")
     whole = len(head) < limits.HEAD_BYTES
@@ -52,31 +52,31 @@ def find_layout(content: Content, reading: Reading) -> Layout:
     given = options.delimiter.encode() if options.delimiter else hint and hint[1]
     usual = b"\t" if content.format == "tsv" else b","
     start = head.find(end) + 1 if hint else 0
-    candidates = (
+    delimiters = (
         [given] if given else [usual, *(other for other in _DELIMITERS if other != usual and other in head)]
     )
-    trials = [
-        _try(head[start:], Dialect(delimiter, quoted, end), whole)
-        for delimiter in candidates
+    candidates = [
+        _parse_sample(head[start:], Dialect(delimiter, quoted, end), whole)
+        for delimiter in delimiters
         for quoted in (
             [options.quoted]
             if options.quoted is not None
             else [True, False][: 1 + (delimiter == b"\t" and b'"' in head)]
         )
     ]
-    trial = _choose(trials, reading)
+    candidate = _choose(candidates, scan)
     has_header = options.names is None if options.header is None else options.header
-    first_line = reading.lines + 1 + bool(hint)
+    first_line = scan.lines + 1 + bool(hint)
     title = 0
     if has_header and options.header is None:
-        title = _settle_title(trial, head[start:], first_line, reading)
-        _check_header(trial.records[title:], head[start:], first_line, end, reading)
-    if options.decimal is None and trial.dialect.delimiter != b",":
-        _remark_on_decimal_commas(trial.records[title + has_header :], reading)
-    return Layout(trial.dialect, title + bool(hint), has_header)
+        title = _count_title_records(candidate, head[start:], first_line, scan)
+        _check_header(candidate.records[title:], head[start:], first_line, end, scan)
+    if options.decimal is None and candidate.dialect.delimiter != b",":
+        _note_decimal_commas(candidate.records[title + has_header :], scan)
+    return CsvLayout(candidate.dialect, title + bool(hint), has_header)
 
 
-def _try(head: bytes, dialect: Dialect, whole: bool) -> _Trial:
+def _parse_sample(head: bytes, dialect: Dialect, whole: bool) -> _Candidate:
     records = list(islice(parse_records(head, dialect, final=whole), _SAMPLE_RECORDS))
     title = 0
     while title < len(records) and _is_title(records[title]):
@@ -88,43 +88,51 @@ def _try(head: bytes, dialect: Dialect, whole: bool) -> _Trial:
         for record in records[title:]
         if not record.has_stray_quote or dialect.delimiter == b","
     ] or [1]
-    return _Trial(dialect, records, title, widths[0], widths.count(widths[0]) / len(widths))
+    return _Candidate(dialect, records, title, widths[0], widths.count(widths[0]) / len(widths))
 
 
-def _is_title(record: Record) -> bool:
+def _is_title(record: CsvRecord) -> bool:
     return bool(record.cells) and (not any(record.cells[1:]) or (record.cells[0] or b"").startswith(b"# "))
 
 
-def _choose(trials: list[_Trial], reading: Reading) -> _Trial:
+def _choose(candidates: list[_Candidate], scan: Scan) -> _Candidate:
     """The first trial has the usual delimiter, and stands unless another explains the rows better."""
-    usual = trials[0]
+    usual = candidates[0]
     plausible = [
-        trial
-        for trial in trials
-        if trial.width > 1
-        and (trial is usual or trial.agreement > 0.5)
-        and (not trial.title or trial is usual or _title_is_certain(trial))
+        candidate
+        for candidate in candidates
+        if candidate.width > 1
+        and (candidate is usual or candidate.agreement > 0.5)
+        and (not candidate.title or candidate is usual or _title_is_certain(candidate))
     ]
     if not plausible:
-        for trial in trials:
-            if trial.width > 1 and trial.agreement == 1 and len(trial.records) > trial.title + 1:
-                reading.note(
+        for candidate in candidates:
+            if (
+                candidate.width > 1
+                and candidate.agreement == 1
+                and len(candidate.records) > candidate.title + 1
+            ):
+                scan.note(
                     "the file was read as one column, although its later rows hold "
-                    f"{trial.dialect.delimiter.decode()!r}. "
+                    f"{candidate.dialect.delimiter.decode()!r}. "
                     "If it has a title above its header, set source.options.skip_rows."
                 )
         return usual
     best = max(
         plausible,
-        key=lambda trial: (
-            trial.agreement,
-            not trial.title or _title_is_certain(trial),
-            trial.width if len(trial.records) > 2 else 0,
+        key=lambda candidate: (
+            candidate.agreement,
+            not candidate.title or _title_is_certain(candidate),
+            candidate.width if len(candidate.records) > 2 else 0,
         ),
     )
-    rivals = {trial.dialect.delimiter for trial in plausible if trial.agreement == 1 and not trial.title}
+    rivals = {
+        candidate.dialect.delimiter
+        for candidate in plausible
+        if candidate.agreement == 1 and not candidate.title
+    }
     if len(rivals) > 1:
-        reading.note(
+        scan.note(
             f"the rows fit several delimiters, and {best.dialect.delimiter.decode()!r} was taken. "
             "Set source.options.delimiter to settle it."
         )
@@ -139,7 +147,7 @@ def _is_number(cell: bytes | None) -> bool:
     )
 
 
-def _numeric_columns(rows: list[Record], width: int) -> list[int]:
+def _numeric_columns(rows: list[CsvRecord], width: int) -> list[int]:
     columns = zip(*(row.cells for row in rows if len(row.cells) == width), strict=True)
     return [
         index
@@ -148,34 +156,37 @@ def _numeric_columns(rows: list[Record], width: int) -> list[int]:
     ]
 
 
-def _title_is_certain(trial: _Trial) -> bool:
+def _title_is_certain(candidate: _Candidate) -> bool:
     """Below it is what can only be a header: set off by an empty row, or words above numbers."""
-    header, *rows = trial.records[trial.title :]
-    if not rows or not all(header.cells[1:]) or any(map(_is_number, header.cells)) or trial.agreement < 0.9:
+    header, *rows = candidate.records[candidate.title :]
+    if (
+        not rows
+        or not all(header.cells[1:])
+        or any(map(_is_number, header.cells))
+        or candidate.agreement < 0.9
+    ):
         return False
-    above = trial.records[trial.title - 1]
+    above = candidate.records[candidate.title - 1]
     set_off = above.stop < header.start or not any(above.cells) or (above.cells[0] or b"").startswith(b"#")
-    return set_off or bool(_numeric_columns(rows, trial.width))
+    return set_off or bool(_numeric_columns(rows, candidate.width))
 
 
-def _settle_title(trial: _Trial, head: bytes, first_line: int, reading: Reading) -> int:
-    if not trial.title or trial.width == 1:
+def _count_title_records(candidate: _Candidate, head: bytes, first_line: int, scan: Scan) -> int:
+    if not candidate.title or candidate.width == 1:
         return 0
-    top, header = trial.records[0], trial.records[trial.title]
-    lines = head.count(trial.dialect.line_end, 0, header.start)
-    if _title_is_certain(trial):
-        reading.note(
-            f"the header is on line {first_line + lines}; the lines above it were left out as a title."
-        )
-        return trial.title
-    padded = len(top.cells) == trial.width
-    if padded and (trial.width == 2 or not all(header.cells) or any(map(_is_number, header.cells))):
+    top, header = candidate.records[0], candidate.records[candidate.title]
+    lines = head.count(candidate.dialect.line_end, 0, header.start)
+    if _title_is_certain(candidate):
+        scan.note(f"the header is on line {first_line + lines}; the lines above it were left out as a title.")
+        return candidate.title
+    padded = len(top.cells) == candidate.width
+    if padded and (candidate.width == 2 or not all(header.cells) or any(map(_is_number, header.cells))):
         return 0  # A header with unnamed columns.
-    if not padded and trial.agreement < 0.9:
+    if not padded and candidate.agreement < 0.9:
         return 0  # One column, and rows that are too wide.
     raise BadFile(
-        f"the first row fills one cell and line {first_line + lines} has {trial.width}, so it may be a title",
-        first_line + head.count(trial.dialect.line_end, 0, top.start),
+        f"the first row fills one cell and line {first_line + lines} has {candidate.width}, so it may be a title",
+        first_line + head.count(candidate.dialect.line_end, 0, top.start),
         as_raw(head[top.start : top.stop]),
         f"If it is, set source.options.skip_rows: {first_line + lines - 1}. If it is the header, set "
         + (
@@ -186,16 +197,16 @@ def _settle_title(trial: _Trial, head: bytes, first_line: int, reading: Reading)
     )
 
 
-def _check_header(records: list[Record], head: bytes, first_line: int, end: bytes, reading: Reading) -> None:
+def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: bytes, scan: Scan) -> None:
     if len(records) < 2:
         return
     header, *rows = records
     if not all(header.cells[1:-1]) and all(rows[0].cells) and not any(map(_is_number, rows[0].cells)):
-        reading.note(
+        scan.note(
             "the header has unnamed columns. If the next row is the real one, set source.options.skip_rows."
         )
     if len(header.cells) > 1 and all(cell and cell.startswith(b" ") for cell in header.cells[1:]):
-        reading.note("a space follows each delimiter, and was kept in the names and the values.")
+        scan.note("a space follows each delimiter, and was kept in the names and the values.")
     numeric = _numeric_columns(rows, len(header.cells))
     named = [cell for index in numeric if (cell := header.cells[index])]
     if named and all(map(_is_number, named)):
@@ -206,9 +217,9 @@ def _check_header(records: list[Record], head: bytes, first_line: int, end: byte
                 as_raw(head[header.start : header.stop]),
                 "Set source.options.header: false (and names), or true if it is the header.",
             )
-    elif named or not _recurs(header, rows):
+    elif named or not _looks_like_data(header, rows):
         return
-    reading.note("the first row was taken for the header. If it is data, set source.options.header: false.")
+    scan.note("the first row was taken for the header. If it is data, set source.options.header: false.")
 
 
 def _are_labels(cells: list[bytes]) -> bool:
@@ -220,18 +231,18 @@ def _are_labels(cells: list[bytes]) -> bool:
     return years or numbers == list(range(len(numbers)))
 
 
-def _recurs(header: Record, rows: list[Record]) -> bool:
+def _looks_like_data(header: CsvRecord, rows: list[CsvRecord]) -> bool:
     """Whether a would-be name is also a value of its column, or as long as a sentence."""
     below = Counter(cell for row in rows if row.cells != header.cells for cell in enumerate(row.cells))
     return any(name and (below[index, name] or len(name) > 80) for index, name in enumerate(header.cells))
 
 
-def _remark_on_decimal_commas(rows: list[Record], reading: Reading) -> None:
+def _note_decimal_commas(rows: list[CsvRecord], scan: Scan) -> None:
     for index in _numeric_columns(rows, len(rows[0].cells) if rows else 0):
         if any(
             _DECIMAL_COMMA.fullmatch(cell or b"") for row in rows for cell in row.cells[index : index + 1]
         ):
-            reading.note(
+            scan.note(
                 "numbers with a comma were kept as text. "
                 'If it is their decimal mark, set source.options.decimal: ",".'
             )

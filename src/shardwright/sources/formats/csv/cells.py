@@ -16,12 +16,12 @@ from shardwright.columns.convert import Column, conform, from_values
 from shardwright.columns.observe import observe_array
 from shardwright.columns.shape import JSON, Shape
 from shardwright.sources.blocks import SourceBlock, Values
-from shardwright.sources.csv_numbers import NUMBER, read_numbers, with_decimal_point
+from shardwright.sources.formats.csv.numbers import NUMBER, read_numbers, with_decimal_point
 
 _BOOL = "^(true|True|TRUE|false|False|FALSE)$"
 
 
-class _Reading(NamedTuple):
+class _ParsedCells(NamedTuple):
     """What all of a block's cells in one column read as."""
 
     kind: str
@@ -41,46 +41,44 @@ class CellBlock(SourceBlock):
         return CellBlock(*self._taken(indices), self._decimal)
 
     @cached_property
-    def _readings(self) -> dict[str, tuple[int, _Reading]]:
+    def _parsed(self) -> dict[str, tuple[int, _ParsedCells]]:
         """For each column that has a value: the first one's index, and what they all read as."""
-        readings = {}
+        columns = {}
         for name, cells in self.columns.items():
             assert not isinstance(cells, list)
             if cells.null_count < len(cells):
                 first = int(is_valid(cells).argmax())
-                readings[name] = first, _read(cells, cells[first].as_py(), self._decimal)
-        return readings
+                columns[name] = first, _parse_cells(cells, cells[first].as_py(), self._decimal)
+        return columns
 
     def observe(self, table: Shape) -> None:
         for name in self.columns:
             shape = table.field(name, self.line_of(0))
-            if name in self._readings and kinds.UNTYPED not in shape.kinds:
-                first, reading = self._readings[name]
-                shape.kinds.setdefault(reading.kind, self.line_of(first))
-                if reading.kind == kinds.CELL_INT and kinds.INEXACT not in shape.kinds:
+            if name in self._parsed and kinds.UNTYPED not in shape.kinds:
+                first, parsed = self._parsed[name]
+                shape.kinds.setdefault(parsed.kind, self.line_of(first))
+                if parsed.kind == kinds.CELL_INT and kinds.INEXACT not in shape.kinds:
                     integers = Shape()
-                    observe_array(integers, reading.values, self.line_of)
+                    observe_array(integers, parsed.values, self.line_of)
                     if kinds.INEXACT in integers.kinds:
                         shape.kinds[kinds.INEXACT] = integers.kinds[kinds.INEXACT]
 
     def _typed(self, field: pa.Field) -> Column:
-        if field.name not in self._readings:
+        if field.name not in self._parsed:
             return pa.nulls(len(self.lines), field.type)
         cells = self.columns[field.name]
         assert not isinstance(cells, list)
         if field.type == JSON:
             return from_values(cells.to_pylist(), JSON)
-        return (
-            cells if field.type == pa.string() else conform(self._readings[field.name][1].values, field.type)
-        )
+        return cells if field.type == pa.string() else conform(self._parsed[field.name][1].values, field.type)
 
 
-def _read(cells: pa.Array, first: str, decimal: str) -> _Reading:
+def _parse_cells(cells: pa.Array, first: str, decimal: str) -> _ParsedCells:
     """The first cell rules most readings out, which spares a pass over the others."""
     if first.lower() in ("true", "false") and pc.all(pc.match_substring_regex(cells, _BOOL)).as_py():
-        return _Reading(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
+        return _ParsedCells(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
     if NUMBER.fullmatch(first.replace(decimal, ".")):
         numbers = read_numbers(cells if decimal == "." else with_decimal_point(cells))
         if numbers is not None:
-            return _Reading(kinds.CELL_INT if numbers.type == pa.int64() else kinds.CELL_FLOAT, numbers)
-    return _Reading(kinds.CELL_TEXT, cells)
+            return _ParsedCells(kinds.CELL_INT if numbers.type == pa.int64() else kinds.CELL_FLOAT, numbers)
+    return _ParsedCells(kinds.CELL_TEXT, cells)

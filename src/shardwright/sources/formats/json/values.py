@@ -9,7 +9,7 @@ from typing import Any
 from shardwright.errors import BadRow
 from shardwright.sources import limits
 
-Row = dict[str, Any]
+JsonRow = dict[str, Any]
 
 _NOT_SPACE = re.compile(r"[^ \t\r\n\ufeff]")
 scan_value = json.JSONDecoder().raw_decode

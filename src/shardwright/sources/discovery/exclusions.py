@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 
 from shardwright.job.source import Format
-from shardwright.sources.formats import BY_ENDING, endings
+from shardwright.sources.formats.detection import BY_ENDING, endings
 
-_PAPERWORK = re.compile(
+_PROJECT_FILES = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|requirements|(md5|sha\d+)sums?|checksums?)"
     r"(\.(txt|md|rst|cff))?",
     re.IGNORECASE,
 )
-_DESCRIPTIONS = re.compile(
+_METADATA_FILES = re.compile(
     r"(dataset[_-](infos?|dict|metadata)|metadata|state|stats|config|schema|manifest|job|tokenizer|croissant|datapackage)\.json",
     re.IGNORECASE,
 )
@@ -42,7 +42,7 @@ def is_hidden(name: str, *, is_folder: bool) -> bool:
     return name.startswith((".", "~$"))
 
 
-def sift(paths: list[str], option: Format | None, *, ending_given: bool) -> dict[str, str]:
+def find_non_data(paths: list[str], option: Format | None, *, ending_given: bool) -> dict[str, str]:
     """The paths to leave out, and why. `ending_given`: they matched a pattern such as `*.md`."""
     left_out: dict[str, str] = {}
     ending_of = {path: endings(path)[0] for path in paths}
@@ -56,13 +56,13 @@ def sift(paths: list[str], option: Format | None, *, ending_given: bool) -> dict
         if len(chosen) < len(ending_of):
             leave(reason, chosen)
 
-    leave("not data", [path for path in paths if _PAPERWORK.fullmatch(path.rpartition("/")[2])])
+    leave("not data", [path for path in paths if _PROJECT_FILES.fullmatch(path.rpartition("/")[2])])
     if not ending_given:
         leave("not data", [path for path, ending in ending_of.items() if ending in _NEVER_DATA])
     described = [
         path
         for path, ending in ending_of.items()
-        if ending == "json" and _DESCRIPTIONS.fullmatch(path.rpartition("/")[2])
+        if ending == "json" and _METADATA_FILES.fullmatch(path.rpartition("/")[2])
     ]
     leave_unless_all("describes the data", described)
     if ending_given:

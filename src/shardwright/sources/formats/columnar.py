@@ -16,9 +16,9 @@ from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock, distinct_names
 from shardwright.sources.content import Content
-from shardwright.sources.formats import ARROW_FILE
-from shardwright.sources.progress import Reading
-from shardwright.sources.stored import is_http, is_remote, open_seekable
+from shardwright.sources.formats.detection import ARROW_FILE
+from shardwright.sources.io.storage import is_http, is_remote, open_seekable
+from shardwright.sources.scan import Scan
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _FIRST_BATCH_ROWS = 16
@@ -26,7 +26,7 @@ _MAX_BATCH_ROWS = 1 << 16
 _ADVICE = "If it is cut short, download or write it again; if it has another format, set source.format."
 
 
-class _Tracked(io.RawIOBase):
+class TrackedFile(io.RawIOBase):
     """Remembers a failure of the storage, since Arrow raises OSError for corrupt data as well."""
 
     def __init__(self, handle: IO[bytes]) -> None:
@@ -55,28 +55,28 @@ class _Tracked(io.RawIOBase):
 
 
 @contextmanager
-def _opened(content: Content, reading: Reading) -> Iterator[_Tracked]:
-    file = reading.piece.file
+def _opened(content: Content, scan: Scan) -> Iterator[TrackedFile]:
+    file = scan.piece.file
     in_place = content.as_stored and not is_http(file.url)
-    with open_seekable(file, reading.source) if in_place else tempfile.TemporaryFile() as handle:
+    with open_seekable(file, scan.source) if in_place else tempfile.TemporaryFile() as handle:
         if not in_place:
             handle.writelines(content.chunks)
             handle.seek(0)
-        tracked = _Tracked(handle)
+        tracked = TrackedFile(handle)
         try:
             yield tracked
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if tracked.failure or isinstance(error, MemoryError):
                 raise tracked.failure or error from None
             cause = f"the file is not valid {content.format.title()}: {str(error).strip()}"
-            raise BadFile(cause, reading.lines + 1 if reading.lines else None, advice=_ADVICE) from None
+            raise BadFile(cause, scan.lines + 1 if scan.lines else None, advice=_ADVICE) from None
 
 
-def row_groups(content: Content, reading: Reading) -> list[tuple[int, int]]:
+def row_groups(content: Content, scan: Scan) -> list[tuple[int, int]]:
     """The rows and the stored bytes of each row group of a Parquet file."""
     import pyarrow.parquet as pq
 
-    with _opened(content, reading) as handle:
+    with _opened(content, scan) as handle:
         metadata = pq.read_metadata(handle)
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     return [
@@ -85,17 +85,17 @@ def row_groups(content: Content, reading: Reading) -> list[tuple[int, int]]:
     ]
 
 
-def read_columnar(content: Content, reading: Reading) -> Iterator[SourceBlock]:
-    with _opened(content, reading) as handle:
+def read_columnar(content: Content, scan: Scan) -> Iterator[SourceBlock]:
+    with _opened(content, scan) as handle:
         batches = _parquet_batches if content.format == "parquet" else _arrow_batches
-        for batch, share in batches(handle, reading):
+        for batch, share in batches(handle, scan):
             batch.validate(full=True)
-            reading.size = int(share * reading.piece.size)
-            yield from _blocks(batch, reading)
+            scan.size = int(share * scan.piece.size)
+            yield from _blocks(batch, scan)
 
 
-def _blocks(batch: pa.RecordBatch, reading: Reading) -> Iterator[SourceBlock]:
-    wanted = reading.source.columns
+def _blocks(batch: pa.RecordBatch, scan: Scan) -> Iterator[SourceBlock]:
+    wanted = scan.source.columns
     names = distinct_names(batch.schema.names)
     batch = batch.rename_columns(names).select([name for name in names if not wanted or name in wanted])
     if batch.num_columns > limits.MAX_COLUMNS:
@@ -104,20 +104,20 @@ def _blocks(batch: pa.RecordBatch, reading: Reading) -> Iterator[SourceBlock]:
     if batch.nbytes > limits.BLOCK_BYTES * 4:
         sizes = row_bytes(batch)
         if sizes.max() > limits.MAX_ROW_BYTES:
-            raise limits.row_too_large(reading.lines + int(sizes.argmax()) + 1, "Split the row.")
+            raise limits.row_too_large(scan.lines + int(sizes.argmax()) + 1, "Split the row.")
         cuts = list(spans(sizes, limits.BLOCK_BYTES * 2))
     for start, stop in cuts:
-        lines = np.arange(stop - start, dtype=np.int64) + reading.lines + 1
-        reading.lines += stop - start
-        reading.advance()
+        lines = np.arange(stop - start, dtype=np.int64) + scan.lines + 1
+        scan.lines += stop - start
+        scan.advance()
         yield SourceBlock(dict(zip(batch.schema.names, batch[start:stop].columns, strict=True)), lines)
 
 
-def _parquet_batches(handle: _Tracked, reading: Reading) -> Iterator[tuple[pa.RecordBatch, float]]:
+def _parquet_batches(handle: TrackedFile, scan: Scan) -> Iterator[tuple[pa.RecordBatch, float]]:
     """Each batch, and the share of the piece that is read with it."""
     import pyarrow.parquet as pq
 
-    piece = reading.piece
+    piece = scan.piece
     # With a buffer, a row group of any size is read a few pages at a time.
     buffer_size = (4 << 20) if is_remote(piece.file.url) else (256 << 10)
     file = pq.ParquetFile(handle, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
@@ -125,7 +125,7 @@ def _parquet_batches(handle: _Tracked, reading: Reading) -> Iterator[tuple[pa.Re
     total = sum(file.metadata.row_group(group).num_rows for group in groups)
     done = 0
     rows = _FIRST_BATCH_ROWS
-    leaves = _wanted_leaves(file, reading.source.columns)
+    leaves = _wanted_leaves(file, scan.source.columns)
     for batch in file.reader.iter_batches(rows, groups, leaves, use_threads=False) if groups else ():
         done += batch.num_rows
         # The footer gives only encoded sizes, so the batches so far say how many rows fill a block.
@@ -145,7 +145,7 @@ def _wanted_leaves(file: Any, wanted: list[str] | None) -> list[int] | None:
     return [index for index, path in enumerate(file.reader.column_paths) if path[0] in wanted]
 
 
-def _arrow_batches(handle: _Tracked, reading: Reading) -> Iterator[tuple[pa.RecordBatch, float]]:
+def _arrow_batches(handle: TrackedFile, scan: Scan) -> Iterator[tuple[pa.RecordBatch, float]]:
     options = pa.ipc.IpcReadOptions(use_threads=False)
     size = handle.seek(0, io.SEEK_END)
     handle.seek(0)

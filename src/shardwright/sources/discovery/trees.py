@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from shardwright.cache.store import open_filesystem
-from shardwright.sources.stored import as_os_errors, is_http, is_remote
+from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
 
 # The stamp of a file whose store gives neither a time nor an ETag.
 UNSTAMPED = "unstamped"

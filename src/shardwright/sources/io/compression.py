@@ -16,7 +16,7 @@ _MAGIC = {
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45\x38\x50\x90)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
-_AGAIN = "Download or write it again."
+_ADVICE = "Download or write it again."
 # zstandard cannot limit a call's output, and a byte inflates to 32 KiB at most.
 _ZSTD_FEED = 4096
 _ZSTD_WINDOW = 1 << 31
@@ -71,7 +71,7 @@ def _codec(name: str) -> tuple[Callable[[], Any], Any]:
     return lzma.LZMADecompressor, lzma.LZMAError
 
 
-def inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+def decompress(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Every member or frame in turn, at most BLOCK_BYTES at a time."""
     new_member, corrupt = _codec(name)
     member = None
@@ -86,14 +86,14 @@ def inflate(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
             try:
                 part = member.decompress(data, limits.BLOCK_BYTES)
             except corrupt as error:
-                raise BadFile(f"the {name} data is corrupt ({error})", advice=_AGAIN) from None
+                raise BadFile(f"the {name} data is corrupt ({error})", advice=_ADVICE) from None
             if part:
                 yield from _sliced([part], limits.BLOCK_BYTES)
             data = b""
             if member.eof:
                 data, member = member.unused_data, None
     if member is not None:
-        raise BadFile(f"the {name} data is cut short", advice=_AGAIN)
+        raise BadFile(f"the {name} data is cut short", advice=_ADVICE)
 
 
 def _sliced(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:

@@ -16,8 +16,8 @@ import pyarrow.json as arrow_json
 from shardwright.columns.convert import make_table
 from shardwright.columns.shape import JSON
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.encoding import as_raw
-from shardwright.sources.lines import Lines
+from shardwright.sources.io.encoding import as_raw
+from shardwright.sources.io.lines import LineChunk
 
 _FLOAT_EXACT = 2.0**53
 _NEGATIVE_ZERO = np.float64(-0.0).view(np.int64)
@@ -25,7 +25,7 @@ _NEGATIVE_ZERO = np.float64(-0.0).view(np.int64)
 _MAX_LINE_BYTES = 1_000_000
 
 
-def parse_fast(lines: Lines, schema: pa.Schema) -> pa.Table | None:
+def parse_fast(lines: LineChunk, schema: pa.Schema) -> pa.Table | None:
     """One row for each line, or None if exactness cannot be shown."""
     if not len(schema) or JSON in schema.types or not _is_an_object_a_line(lines):
         return None
@@ -42,7 +42,7 @@ def parse_fast(lines: Lines, schema: pa.Schema) -> pa.Table | None:
     return table if all(_is_exact(chunk) for column in table.columns for chunk in column.chunks) else None
 
 
-def _is_an_object_a_line(lines: Lines) -> bool:
+def _is_an_object_a_line(lines: LineChunk) -> bool:
     """No JSON value holds `}`, a line end and `{` in a row. So if the counts agree, each line is one row."""
     octets = np.frombuffer(lines.data, np.uint8)
     starts = np.concatenate([[0], lines.ends[:-1] + 1])
@@ -69,7 +69,7 @@ class FastBlock(SourceBlock):
     """Arrow's table, and the means to parse the lines again for a column that is to be JSON."""
 
     def __init__(
-        self, table: pa.Table, lines: Lines, wanted: list[str] | None, parse: Callable[[], SourceBlock]
+        self, table: pa.Table, lines: LineChunk, wanted: list[str] | None, parse: Callable[[], SourceBlock]
     ) -> None:
         columns = dict(zip(table.schema.names, table.columns, strict=True))
         if wanted is not None:

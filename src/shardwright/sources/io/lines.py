@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardwright.errors import BadFile
 from shardwright.sources import limits
-from shardwright.sources.progress import Reading
+from shardwright.sources.scan import Scan
 
 Offsets = NDArray[np.int64]
 _SCAN_BYTES = 8 << 20
@@ -19,7 +19,7 @@ _SCAN_BYTES = 8 << 20
 _MASK_BYTES = 256 << 10
 
 
-class Lines(NamedTuple):
+class LineChunk(NamedTuple):
     """Whole lines. The file's last one is given a line end if it has none."""
 
     data: bytes
@@ -44,7 +44,7 @@ def find_all(data: bytes, byte: bytes) -> Offsets:
     return np.concatenate([np.flatnonzero(octets[at : at + _MASK_BYTES] == byte[0]) + at for at in starts])
 
 
-def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") -> Iterator[Lines]:
+def read_lines(chunks: Iterator[bytes], scan: Scan, end: bytes = b"\n") -> Iterator[LineChunk]:
     """Keeps `reading.lines`, and gives a fault in the stream the line at which it struck."""
     try:
         for data, terminated in _whole_lines(chunks, end):
@@ -52,16 +52,16 @@ def read_lines(chunks: Iterator[bytes], reading: Reading, end: bytes = b"\n") ->
             if len(data) > limits.MAX_ROW_BYTES:
                 too_long = np.flatnonzero(np.diff(ends, prepend=-1) - 1 > limits.MAX_ROW_BYTES)
                 if len(too_long):
-                    raise limits.row_too_large(reading.lines + int(too_long[0]) + 1)
+                    raise limits.row_too_large(scan.lines + int(too_long[0]) + 1)
             for index in range(0, len(ends), limits.BLOCK_LINES):
                 some = ends[index : index + limits.BLOCK_LINES]
                 start = ends[index - 1] + 1 if index else 0
-                reading.lines += len(some)
-                yield Lines(
-                    data[start : some[-1] + 1], some - start, reading.lines - len(some) + 1, terminated
+                scan.lines += len(some)
+                yield LineChunk(
+                    data[start : some[-1] + 1], some - start, scan.lines - len(some) + 1, terminated
                 )
     except BadFile as fault:
-        fault.line = fault.line or reading.lines + 1
+        fault.line = fault.line or scan.lines + 1
         raise
 
 

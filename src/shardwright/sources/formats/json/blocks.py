@@ -16,8 +16,8 @@ from shardwright.columns.shape import JSON, Shape, column_type
 from shardwright.errors import BadRow
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.json_values import Row, too_deep
-from shardwright.sources.progress import Reading
+from shardwright.sources.formats.json.values import JsonRow, too_deep
+from shardwright.sources.scan import Scan
 
 # Cells for each value that is there.
 _SPARSE_FROM = 4
@@ -35,15 +35,15 @@ def _is_too_deep(value: object) -> bool:
     return True
 
 
-def _names_in(rows: list[Row], wanted: list[str] | None) -> list[str]:
+def _names_in(rows: list[JsonRow], wanted: list[str] | None) -> list[str]:
     names = dict.fromkeys(chain.from_iterable(rows))
     return list(names) if wanted is None else [name for name in wanted if name in names]
 
 
-class _Columns(Mapping[str, list[Any]]):
+class _RowsByColumn(Mapping[str, list[Any]]):
     """Rows by column. Where most keys are rare, only the values that are there are touched."""
 
-    def __init__(self, rows: list[Row], wanted: list[str] | None) -> None:
+    def __init__(self, rows: list[JsonRow], wanted: list[str] | None) -> None:
         self._count = len(rows)
         names = _names_in(rows, wanted)
         # The rows that have each key; none are listed if the values are one for each row.
@@ -73,12 +73,12 @@ class _Columns(Mapping[str, list[Any]]):
 class RowsBlock(SourceBlock):
     """Parsed rows, observed once. `wanted` leaves out the other keys."""
 
-    columns: _Columns
+    columns: _RowsByColumn
 
     def __init__(
-        self, rows: list[Row], lines: list[int], raw_of: Callable[[int], str], wanted: list[str] | None
+        self, rows: list[JsonRow], lines: list[int], raw_of: Callable[[int], str], wanted: list[str] | None
     ) -> None:
-        super().__init__(_Columns(rows, wanted), np.array(lines, np.int64), raw_of)
+        super().__init__(_RowsByColumn(rows, wanted), np.array(lines, np.int64), raw_of)
         self._rows, self._wanted = rows, wanted
 
     @cached_property
@@ -112,12 +112,14 @@ class RowsBlock(SourceBlock):
 class BlockMaker:
     """Holds parsed rows to the limits on columns and nesting."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
         self._seen: set[str] = set()
 
-    def blocks(self, rows: list[Row], lines: list[int], raw_of: Callable[[int], str]) -> Iterator[RowsBlock]:
-        wanted = self._reading.source.columns
+    def blocks(
+        self, rows: list[JsonRow], lines: list[int], raw_of: Callable[[int], str]
+    ) -> Iterator[RowsBlock]:
+        wanted = self._scan.source.columns
         seen = self._seen.union(_names_in(rows, wanted))
         if len(seen) > limits.MAX_COLUMNS:
             for row, line in zip(rows, lines, strict=True):
@@ -125,7 +127,7 @@ class BlockMaker:
                 if len(self._seen) > limits.MAX_COLUMNS:
                     raise limits.too_many_columns(line)
         self._seen = seen
-        if self._reading.is_look_ahead:
+        if self._scan.is_look_ahead:
             return  # It only counts the keys.
         step = max(1, limits.BLOCK_CELLS // max(1, len(seen)))
         for start in range(0, len(rows), step):
@@ -146,7 +148,7 @@ class BlockMaker:
         kept = []
         for index, values in enumerate(zip(*suspects, strict=True)):
             if _is_too_deep(list(values)):
-                self._reading.bad_row(BadRow(too_deep(), block.line_of(index), block.raw(index)))
+                self._scan.bad_row(BadRow(too_deep(), block.line_of(index), block.raw(index)))
             else:
                 kept.append(index)
         return block.take(kept)

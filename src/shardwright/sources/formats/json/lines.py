@@ -13,19 +13,19 @@ from shardwright.columns.shape import JSON, Shape, schema_of
 from shardwright.errors import BadRow
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.encoding import as_raw, not_utf8
-from shardwright.sources.json_blocks import BlockMaker, RowsBlock
-from shardwright.sources.json_fast import FastBlock, parse_fast
-from shardwright.sources.json_values import (
-    Row,
+from shardwright.sources.formats.json.blocks import BlockMaker, RowsBlock
+from shardwright.sources.formats.json.fast import FastBlock, parse_fast
+from shardwright.sources.formats.json.values import (
+    JsonRow,
     describe_fault,
     not_an_object,
     repair_surrogates,
     scan_value,
     skip_space,
 )
-from shardwright.sources.lines import Lines, read_lines
-from shardwright.sources.progress import Reading
+from shardwright.sources.io.encoding import as_raw, not_utf8
+from shardwright.sources.io.lines import LineChunk, read_lines
+from shardwright.sources.scan import Scan
 
 # Below this, learning the types costs more than the fast parser saves.
 FAST_FROM_BYTES = 32 << 10
@@ -35,19 +35,19 @@ _MAX_PAUSE = 8
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-class _Parsed(NamedTuple):
-    rows: list[Row]
+class _ParsedLines(NamedTuple):
+    rows: list[JsonRow]
     numbers: list[int]
 
 
-def read_json_lines(chunks: Iterator[bytes], reading: Reading) -> Iterator[SourceBlock]:
-    maker = BlockMaker(reading)
-    known = _KnownTypes(reading)
-    for lines in read_lines(chunks, reading):
+def read_json_lines(chunks: Iterator[bytes], scan: Scan) -> Iterator[SourceBlock]:
+    maker = BlockMaker(scan)
+    known = _KnownTypes(scan)
+    for lines in read_lines(chunks, scan):
         if (table := known.parse(lines)) is not None:
-            yield FastBlock(table, lines, reading.source.columns, partial(_parse_again, lines, reading))
+            yield FastBlock(table, lines, scan.source.columns, partial(_parse_again, lines, scan))
             continue
-        rows, numbers = _parse_exactly(lines, reading)
+        rows, numbers = _parse_exactly(lines, scan)
         for block in maker.blocks(rows, numbers, partial(_raw, lines, numbers)):
             known.learn(block.shape)
             yield block
@@ -56,16 +56,16 @@ def read_json_lines(chunks: Iterator[bytes], reading: Reading) -> Iterator[Sourc
 class _KnownTypes:
     """The types of the rows so far. The fast parser adds none, so it cannot change a column's type."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
         self._shape = Shape()
         self._pause = self._waiting = 0
 
     def learn(self, shape: Shape) -> None:
         self._shape.widen(shape)
 
-    def parse(self, lines: Lines) -> pa.Table | None:
-        source = self._reading.source
+    def parse(self, lines: LineChunk) -> pa.Table | None:
+        source = self._scan.source
         self._waiting -= 1
         if len(lines.data) < FAST_FROM_BYTES or self._waiting >= 0:
             return None
@@ -83,7 +83,7 @@ class _KnownTypes:
         return table
 
 
-def _sample(lines: Lines) -> Shape:
+def _sample(lines: LineChunk) -> Shape:
     """The shape of the first lines; an empty one if any of them is odd."""
     count = min(SAMPLE_LINES, int(lines.ends.searchsorted(limits.HEAD_BYTES)))
     try:
@@ -96,18 +96,18 @@ def _sample(lines: Lines) -> Shape:
     return Shape() if JSON in schema_of(shape).types else shape
 
 
-def _raw(lines: Lines, numbers: list[int], index: int) -> str:
+def _raw(lines: LineChunk, numbers: list[int], index: int) -> str:
     return as_raw(lines.line(numbers[index] - lines.first))
 
 
-def _parse_again(lines: Lines, reading: Reading) -> SourceBlock:
-    rows, numbers = _parse_exactly(lines, reading.look_ahead())
-    return RowsBlock(rows, numbers, partial(_raw, lines, numbers), reading.source.columns)
+def _parse_again(lines: LineChunk, scan: Scan) -> SourceBlock:
+    rows, numbers = _parse_exactly(lines, scan.look_ahead())
+    return RowsBlock(rows, numbers, partial(_raw, lines, numbers), scan.source.columns)
 
 
-def _parse_exactly(lines: Lines, reading: Reading) -> _Parsed:
+def _parse_exactly(lines: LineChunk, scan: Scan) -> _ParsedLines:
     view = memoryview(lines.data)
-    parsed = _Parsed([], [])
+    parsed = _ParsedLines([], [])
     start = 0
     for number, end in enumerate(lines.ends.tolist(), lines.first):
         if end > start:
@@ -116,9 +116,9 @@ def _parse_exactly(lines: Lines, reading: Reading) -> _Parsed:
                 parsed.numbers.append(number)
             except (ValueError, RecursionError):
                 try:
-                    rows = _parse_odd_line(view[start:end], number, reading)
+                    rows = _parse_leniently(view[start:end], number, scan)
                 except BadRow as fault:
-                    reading.bad_row(fault)
+                    scan.bad_row(fault)
                 else:
                     parsed.rows.extend(rows)
                     parsed.numbers.extend([number] * len(rows))
@@ -126,7 +126,7 @@ def _parse_exactly(lines: Lines, reading: Reading) -> _Parsed:
     return parsed
 
 
-def _parse_odd_line(line: memoryview, number: int, reading: Reading) -> list[Row]:
+def _parse_leniently(line: memoryview, number: int, scan: Scan) -> list[JsonRow]:
     """Python's parser also takes NaN and lone surrogates. Files joined by `cat` put two rows on a line."""
     try:
         text = str(line, "utf-8").removesuffix("\r")
@@ -144,5 +144,5 @@ def _parse_odd_line(line: memoryview, number: int, reading: Reading) -> list[Row
         row, lone = repair_surrogates(value, text[start:stop])
         rows.append(row)
         repaired += lone
-    reading.count("surrogates_repaired", repaired)
+    scan.count("surrogates_repaired", repaired)
     return rows

@@ -9,32 +9,33 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shardwright.errors import BadFile
-from shardwright.sources import encoding, limits
-from shardwright.sources.json_values import describe_fault, repair_surrogates, scan_value, skip_space
-from shardwright.sources.progress import Reading
+from shardwright.sources import limits
+from shardwright.sources.formats.json.values import describe_fault, repair_surrogates, scan_value, skip_space
+from shardwright.sources.io import encoding
+from shardwright.sources.scan import Scan
 
 # A value cut by the buffer's end fails, or seems complete, no further back than this.
 _MARGIN = 16
 _CONTEXT = 60
 
 
-class Value(NamedTuple):
+class JsonValue(NamedTuple):
     parsed: Any
     line: int
     text: str
     lone_surrogates: int
 
 
-class Cursor:
-    def __init__(self, chunks: Iterator[bytes], reading: Reading) -> None:
+class JsonCursor:
+    def __init__(self, chunks: Iterator[bytes], scan: Scan) -> None:
         self._pieces = _decode(chunks)
-        self._reading = reading
+        self._scan = scan
         self._text = ""
         self._at = 0
         self._ended = False
         self._stream_fault: BadFile | None = None
         # The line of `_counted`, and how much of the line at the buffer's start is gone.
-        self._line, self._counted, self._columns_gone = reading.lines + 1, 0, 0
+        self._line, self._counted, self._columns_gone = scan.lines + 1, 0, 0
 
     def line(self) -> int:
         self._line += self._text.count("\n", self._counted, self._at)
@@ -59,7 +60,7 @@ class Cursor:
         self._at += 1
         return found
 
-    def value(self) -> Value:
+    def value(self) -> JsonValue:
         self.peek()
         while True:
             try:
@@ -76,7 +77,7 @@ class Cursor:
             self._read_more()
         text = self._text[self._at : stop]
         parsed, lone = repair_surrogates(parsed, text)
-        value = Value(parsed, self.line(), text, lone)
+        value = JsonValue(parsed, self.line(), text, lone)
         self._at = stop
         return value
 
@@ -84,11 +85,11 @@ class Cursor:
         """Stops before each element of the array that comes next; the caller takes it."""
         return self._separated("[", "]")
 
-    def values(self, separator: re.Pattern[str]) -> list[Value]:
+    def values(self, separator: re.Pattern[str]) -> list[JsonValue]:
         """The values next in the buffer that are each followed by `separator`: the common case, quickly."""
         self.peek()
         text, at, line = self._text, self._at, self.line()
-        values: list[Value] = []
+        values: list[JsonValue] = []
         while len(values) < limits.BLOCK_LINES:
             try:
                 parsed, stop = scan_value(text, at)
@@ -98,7 +99,7 @@ class Cursor:
                 break
             raw = text[at:stop]
             parsed, lone = repair_surrogates(parsed, raw)
-            values.append(Value(parsed, line, raw, lone))
+            values.append(JsonValue(parsed, line, raw, lone))
             line += text.count("\n", at, at := following.end())
         self._at, self._counted, self._line = at, at, line
         return values
@@ -132,7 +133,7 @@ class Cursor:
 
     def _read_more(self) -> None:
         """At least doubles what is unread, so that a large value is parsed a bounded number of times."""
-        self._reading.lines = self.line() - 1
+        self._scan.lines = self.line() - 1
         self._columns_gone = self._column() - 1
         parts = [self._text[self._at :]]
         unread = size = len(parts[0])

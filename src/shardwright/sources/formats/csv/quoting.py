@@ -9,19 +9,19 @@ import numpy as np
 
 from shardwright.errors import BadFile
 from shardwright.sources.content import open_content
-from shardwright.sources.csv_fast import misplaced_quotes
-from shardwright.sources.csv_records import QUOTE, Dialect
-from shardwright.sources.lines import Lines, Offsets, find_all, read_lines
-from shardwright.sources.progress import Reading
+from shardwright.sources.formats.csv.fast import misplaced_quotes
+from shardwright.sources.formats.csv.records import QUOTE, Dialect
+from shardwright.sources.io.lines import LineChunk, Offsets, find_all, read_lines
+from shardwright.sources.scan import Scan
 
 # So many signs of quoting before the first misplaced quote are no accident.
 _CONVINCING_SIGNS = 40
 
 
-def is_quoted(reading: Reading, width: int) -> bool:
+def is_quoted(scan: Scan, width: int) -> bool:
     """Reads ahead as far as it takes, so that the answer is one for the whole file."""
-    ahead = reading.look_ahead()
-    evidence = _Evidence(width)
+    ahead = scan.look_ahead()
+    evidence = _QuotingEvidence(width)
     # Reading meets a fault in the stream again, with its line.
     with suppress(BadFile):
         for lines in read_lines(open_content(ahead).chunks, ahead):
@@ -31,7 +31,7 @@ def is_quoted(reading: Reading, width: int) -> bool:
     if evidence.says_quoted():
         return True
     if evidence.starts_a_cell:
-        reading.note(
+        scan.note(
             "cells start with a quote, but the file does not seem to quote its cells, "
             "so the quotes were kept. Set source.options.quoted to settle it."
         )
@@ -39,7 +39,7 @@ def is_quoted(reading: Reading, width: int) -> bool:
 
 
 @dataclass
-class _Evidence:
+class _QuotingEvidence:
     width: int
     # What only a writer that quotes leaves: doubled quotes, and lone CRs within quotes.
     signs: int = 0
@@ -50,18 +50,18 @@ class _Evidence:
     # Whether each line has as many cells as the header if quotes mean nothing.
     lines_are_rows: bool = True
 
-    def add(self, lines: Lines) -> None:
+    def add(self, lines: LineChunk) -> None:
         octets = np.frombuffer(lines.data, np.uint8)
         quotes, tabs, returns = (find_all(lines.data, byte) for byte in (QUOTE, b"\t", b"\r"))
         self.starts_a_cell |= bool(np.isin(octets[quotes - 1], list(b"\t\n")).any())
         misplaced = misplaced_quotes(lines.data, quotes, Dialect(b"\t"), inside=self.inside)
         self.misplaced = bool(misplaced.any())
-        sound_until = quotes[misplaced.argmax()] if self.misplaced else len(octets)
+        valid_until = quotes[misplaced.argmax()] if self.misplaced else len(octets)
 
         def enclosed(offsets: Offsets) -> int:
-            return int((quotes.searchsorted(offsets[offsets < sound_until]) % 2 != self.inside).sum())
+            return int((quotes.searchsorted(offsets[offsets < valid_until]) % 2 != self.inside).sum())
 
-        self.signs += int((octets[quotes[quotes < sound_until] + 1] == QUOTE[0]).sum())
+        self.signs += int((octets[quotes[quotes < valid_until] + 1] == QUOTE[0]).sum())
         self.signs += enclosed(returns[octets[returns + 1] != ord("\n")])
         self.encloses_a_break |= enclosed(tabs) + enclosed(lines.ends) > 0
         widths = np.diff(tabs.searchsorted(lines.ends), prepend=0) + 1

@@ -21,13 +21,13 @@ from shardwright.columns.shape import JSON
 from shardwright.errors import excerpt
 from shardwright.job.type_spelling import TypeSpelling, parse_type
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.csv_numbers import with_decimal_point
+from shardwright.sources.formats.csv.numbers import with_decimal_point
 
 _INTEGER = re.compile(r"[+-]?[0-9]+(\.0*)?")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
 _BOOLS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _LARGEST_FLOAT = {16: 65504.0, 32: 3.4028235e38, 64: math.inf}
-_MISFIT = (ValueError, KeyError, ArithmeticError, TypeError, RecursionError, pa.ArrowNotImplementedError)
+_CAST_ERRORS = (ValueError, KeyError, ArithmeticError, TypeError, RecursionError, pa.ArrowNotImplementedError)
 
 
 @cache
@@ -51,7 +51,7 @@ def _build(spelling: TypeSpelling) -> pa.DataType:
     return pa.type_for_alias(spelling.name)
 
 
-def fit_column(
+def cast_column(
     block: SourceBlock, name: str, arrow: pa.DataType, decimal: str | None
 ) -> tuple[Column, dict[int, str]]:
     """The column as `arrow`, with a null for each value that does not fit; and those, by index."""
@@ -59,7 +59,7 @@ def fit_column(
     is_number = pa.types.is_floating(arrow) or pa.types.is_integer(arrow) or pa.types.is_decimal(arrow)
     if block.holds_cells and decimal == "," and is_number:
         column = with_decimal_point(column)
-    elif (whole := _fit_whole(column, arrow)) is not None:
+    elif (whole := _cast_array(column, arrow)) is not None:
         return whole, {}
     else:
         column = block.exact().columns.get(name, column)
@@ -68,15 +68,17 @@ def fit_column(
     fitted, causes = [], {}
     for index, value in enumerate(values):
         try:
-            fitted.append(_fit(json.loads(value) if spelt_as_json and value is not None else value, arrow))
-        except _MISFIT:
+            fitted.append(
+                _cast_value(json.loads(value) if spelt_as_json and value is not None else value, arrow)
+            )
+        except _CAST_ERRORS:
             fitted.append(None)
             shown = block.columns[name][index].as_py() if block.holds_cells else value
             causes[index] = f"{excerpt(repr(shown), 60)} does not fit"
     return from_values(fitted, arrow), causes
 
 
-def _fit_whole(column: Any, arrow: pa.DataType) -> Column | None:
+def _cast_array(column: Any, arrow: pa.DataType) -> Column | None:
     """The casts that Arrow does as `_fit` would, or else refuses."""
     if isinstance(column, list):
         if set(map(type, column)) - {str, type(None)}:
@@ -105,7 +107,7 @@ def _fit_whole(column: Any, arrow: pa.DataType) -> Column | None:
     return None
 
 
-def _fit(value: Any, arrow: pa.DataType) -> Any:
+def _cast_value(value: Any, arrow: pa.DataType) -> Any:
     """`value` as pyarrow takes it for `arrow`. Raises one of `_MISFIT`."""
     if value is None:
         return None
@@ -115,11 +117,11 @@ def _fit(value: Any, arrow: pa.DataType) -> Any:
     if pa.types.is_struct(arrow):
         if not isinstance(value, dict) or any(value[key] is not None for key in value.keys() - arrow.names):
             raise TypeError
-        return {field.name: _fit(value.get(field.name), field.type) for field in arrow}
+        return {field.name: _cast_value(value.get(field.name), field.type) for field in arrow}
     if pa.types.is_nested(arrow):
         if not isinstance(value, list) or len(value) != getattr(arrow, "list_size", len(value)):
             raise TypeError
-        return [_fit(item, arrow.value_type) for item in value]
+        return [_cast_value(item, arrow.value_type) for item in value]
     if arrow == pa.string():
         return _as_text(value)
     if arrow == pa.bool_():

@@ -47,7 +47,7 @@ def as_os_errors() -> Iterator[None]:
 
 
 @contextmanager
-def _access(file: SourceFile) -> Iterator[None]:
+def _as_bad_file(file: SourceFile) -> Iterator[None]:
     """Tells what another attempt would meet again from what may pass, which stays an OSError."""
     try:
         with as_os_errors():
@@ -61,7 +61,7 @@ def _access(file: SourceFile) -> Iterator[None]:
 
 def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """From `start` to the file's end. Nothing past `stop` is fetched before it is asked for."""
-    with _access(file):
+    with _as_bad_file(file):
         if not is_remote(file.url):
             with open(file.url, "rb", buffering=0) as handle:
                 yield from _read_to_line_ends(handle, start)
@@ -141,7 +141,7 @@ def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[
 @contextmanager
 def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
     """For the formats that are read from their footer. Not for HTTP."""
-    with _access(file):
+    with _as_bad_file(file):
         if is_remote(file.url):
             filesystem, path = open_filesystem(file.url, source.storage_options)
             # Neighbouring column chunks then share a request.

@@ -10,10 +10,10 @@ from shardwright.errors import BadFile, excerpt
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
 from shardwright.sources.content import Content, open_content
-from shardwright.sources.json_blocks import BlockMaker
-from shardwright.sources.json_cursor import Cursor, Value
-from shardwright.sources.json_values import not_an_object, scan_value, skip_space
-from shardwright.sources.progress import Reading
+from shardwright.sources.formats.json.blocks import BlockMaker
+from shardwright.sources.formats.json.cursor import JsonCursor, JsonValue
+from shardwright.sources.formats.json.values import not_an_object, scan_value, skip_space
+from shardwright.sources.scan import Scan
 
 _VALUES_SAMPLED = 16
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
@@ -52,14 +52,14 @@ def _starts_a_document(text: str, start: int, line_end: int, error: Exception) -
     return text.count("\n", start, error.pos) > 2
 
 
-def find_rows_key(content: Content, reading: Reading) -> str | None:
+def find_rows_key(content: Content, scan: Scan) -> str | None:
     """The key that holds the rows, if the file is one object that leaves no doubt of it."""
-    if reading.source.options.field is not None:
-        return reading.source.options.field
+    if scan.source.options.field is not None:
+        return scan.source.options.field
     if content.format != "json" or not content.head.lstrip().startswith(b"{"):
         return None
-    ahead = reading.look_ahead()
-    cursor = Cursor(open_content(ahead).chunks, ahead)
+    ahead = scan.look_ahead()
+    cursor = JsonCursor(open_content(ahead).chunks, ahead)
     try:
         holds_objects = {key: _skip_value(cursor) for key in cursor.members()}
         if cursor.peek():
@@ -69,13 +69,13 @@ def find_rows_key(content: Content, reading: Reading) -> str | None:
     lists = [key for key, found in holds_objects.items() if found and key not in _TURN_KEYS]
     if len(lists) == 1 and (lists[0].lower() in _ROW_KEYS or len(holds_objects) == 1):
         others = _listed([key for key in holds_objects if key != lists[0]])
-        reading.note(
+        scan.note(
             f"the rows were read from the key {excerpt(lists[0])!r}{others and f', leaving out {others}'}. "
             "Set source.format: jsonl to read the whole object as one row."
         )
         return lists[0]
     if lists:
-        reading.note(
+        scan.note(
             f"the file is one object and was read as one row. If its rows are under {_listed(lists)}, "
             "name the key in source.options.field."
         )
@@ -86,7 +86,7 @@ def _listed(keys: list[str]) -> str:
     return excerpt(", ".join(map(repr, keys[:20])))
 
 
-def _skip_value(cursor: Cursor) -> bool:
+def _skip_value(cursor: JsonCursor) -> bool:
     """Passes over a value without holding a large one. True if it was an array of objects."""
     if cursor.peek() == "{":
         for _ in cursor.members():
@@ -95,32 +95,32 @@ def _skip_value(cursor: Cursor) -> bool:
     return _skip_flat(cursor)
 
 
-def _skip_flat(cursor: Cursor) -> bool:
+def _skip_flat(cursor: JsonCursor) -> bool:
     if cursor.peek() != "[":
         cursor.value()
         return False
     return {value.text[0] for value in _elements(cursor)} == {"{"}
 
 
-def read_json_documents(content: Content, key: str | None, reading: Reading) -> Iterator[SourceBlock]:
-    cursor = Cursor(content.chunks, reading)
-    maker = BlockMaker(reading)
-    for batch in _batches(_top_level_rows(cursor) if key is None else _rows_under(cursor, key), reading):
+def read_json_documents(content: Content, key: str | None, scan: Scan) -> Iterator[SourceBlock]:
+    cursor = JsonCursor(content.chunks, scan)
+    maker = BlockMaker(scan)
+    for batch in _batches(_top_level_rows(cursor) if key is None else _rows_under(cursor, key), scan):
         texts = [value.text for value in batch]
         yield from maker.blocks(
             [value.parsed for value in batch], [value.line for value in batch], texts.__getitem__
         )
-    reading.lines = cursor.line()
+    scan.lines = cursor.line()
 
 
-def _batches(values: Iterator[Value], reading: Reading) -> Iterator[list[Value]]:
-    batch: list[Value] = []
+def _batches(values: Iterator[JsonValue], scan: Scan) -> Iterator[list[JsonValue]]:
+    batch: list[JsonValue] = []
     size = 0
     for value in values:
         if not isinstance(value.parsed, dict):
-            reading.bad_row(not_an_object(value.parsed, value.line, value.text))
+            scan.bad_row(not_an_object(value.parsed, value.line, value.text))
             continue
-        reading.count("surrogates_repaired", value.lone_surrogates)
+        scan.count("surrogates_repaired", value.lone_surrogates)
         batch.append(value)
         size += len(value.text)
         if size >= limits.BLOCK_BYTES or len(batch) == limits.BLOCK_LINES:
@@ -129,7 +129,7 @@ def _batches(values: Iterator[Value], reading: Reading) -> Iterator[list[Value]]
     yield batch
 
 
-def _top_level_rows(cursor: Cursor) -> Iterator[Value]:
+def _top_level_rows(cursor: JsonCursor) -> Iterator[JsonValue]:
     if cursor.peek() == "[":
         yield from _elements(cursor)
         if cursor.peek():
@@ -141,7 +141,7 @@ def _top_level_rows(cursor: Cursor) -> Iterator[Value]:
         yield cursor.value()
 
 
-def _elements(cursor: Cursor) -> Iterator[Value]:
+def _elements(cursor: JsonCursor) -> Iterator[JsonValue]:
     """An array that starts with a string is one of texts."""
     of_texts = None
     for _ in cursor.items():
@@ -151,7 +151,7 @@ def _elements(cursor: Cursor) -> Iterator[Value]:
             yield value._replace(parsed={"text": value.parsed}) if of_texts and is_text else value
 
 
-def _rows_under(cursor: Cursor, field: str) -> Iterator[Value]:
+def _rows_under(cursor: JsonCursor, field: str) -> Iterator[JsonValue]:
     advice = "Correct source.options.field."
     while cursor.peek():
         if cursor.peek() != "{":

@@ -16,7 +16,7 @@ class Dialect(NamedTuple):
     line_end: bytes = b"\n"
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     # An empty cell without quotes is None. No cells: a quote opens and is not properly closed.
     cells: list[bytes | None]
     start: int
@@ -25,11 +25,11 @@ class Record(NamedTuple):
     has_stray_quote: bool = False
 
 
-class _Unfinished(Exception):
+class _UnclosedQuote(Exception):
     """The data ends inside a quoted cell."""
 
 
-def parse_records(data: bytes, dialect: Dialect, *, final: bool) -> Iterator[Record]:
+def parse_records(data: bytes, dialect: Dialect, *, final: bool) -> Iterator[CsvRecord]:
     """The records in whole lines, blank ones aside. Unless `final`, stops at one that is unfinished."""
     start = 0
     while start < len(data):
@@ -37,18 +37,18 @@ def parse_records(data: bytes, dialect: Dialect, *, final: bool) -> Iterator[Rec
         if dialect.quoted and data.find(QUOTE, start, stop) >= 0:
             try:
                 record = _parse_quoted(data, start, stop, dialect)
-            except _Unfinished:
+            except _UnclosedQuote:
                 if not final:
                     return
-                record = Record([], start, stop)
+                record = CsvRecord([], start, stop)
             yield record
             stop = record.stop
         elif line := data[start : stop - 1].rstrip(b"\r"):
-            yield Record([cell or None for cell in line.split(dialect.delimiter)], start, stop)
+            yield CsvRecord([cell or None for cell in line.split(dialect.delimiter)], start, stop)
         start = stop
 
 
-def _parse_quoted(data: bytes, start: int, stop: int, dialect: Dialect) -> Record:
+def _parse_quoted(data: bytes, start: int, stop: int, dialect: Dialect) -> CsvRecord:
     """`stop` is the end of the line that the parser is on."""
     cells: list[bytes | None] = []
     first_stop, at, stray = stop, start, False
@@ -61,17 +61,17 @@ def _parse_quoted(data: bytes, start: int, stop: int, dialect: Dialect) -> Recor
             if after and (goes_on or not data[after : closing_stop - 1].strip(b"\r")):
                 cells.append(data[at + 1 : after - 1].replace(b'""', QUOTE))
                 if not goes_on:
-                    return Record(cells, start, closing_stop, stray)
+                    return CsvRecord(cells, start, closing_stop, stray)
                 at, stop = after + 1, closing_stop
                 continue
             if not after:
-                raise _Unfinished
+                raise _UnclosedQuote
             if spans_lines:
-                return Record([], start, first_stop)
+                return CsvRecord([], start, first_stop)
             stray = True  # As in: "Stop" she said
         end = data.find(dialect.delimiter, at, stop)
         if end < 0:
-            return Record([*cells, data[at : stop - 1].rstrip(b"\r") or None], start, stop, stray)
+            return CsvRecord([*cells, data[at : stop - 1].rstrip(b"\r") or None], start, stop, stray)
         cells.append(data[at:end] or None)
         at = end + 1
 

@@ -10,7 +10,7 @@ from shardwright.sources.piece import Piece, ReadWatch
 
 
 @dataclass
-class Reading:
+class Scan:
     """One pass over a piece. Without a watch it is a look ahead, which reports nothing."""
 
     piece: Piece
@@ -19,11 +19,11 @@ class Reading:
     size: int = 0
     lines: int = 0
     # The pass on whose behalf this one looks ahead, and which must not seem stalled meanwhile.
-    parent: Reading | None = None
+    parent: Scan | None = None
     _noted: set[str] = field(default_factory=set)
 
-    def look_ahead(self) -> Reading:
-        return Reading(self.piece, self.source, parent=self)
+    def look_ahead(self) -> Scan:
+        return Scan(self.piece, self.source, parent=self)
 
     @property
     def is_look_ahead(self) -> bool:

@@ -10,42 +10,42 @@ import pyarrow as pa
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
 from shardwright.sources.content import Content, line_end, piece_chunks
-from shardwright.sources.encoding import is_utf8, not_utf8
-from shardwright.sources.lines import Lines, find_all, read_lines
-from shardwright.sources.progress import Reading
+from shardwright.sources.io.encoding import is_utf8, not_utf8
+from shardwright.sources.io.lines import LineChunk, find_all, read_lines
+from shardwright.sources.scan import Scan
 
 # A row's first line, and its text.
-_Sample = tuple[int, bytes]
+_TextRow = tuple[int, bytes]
 
 
 def ends_lines_with_cr(head: bytes) -> bool:
     return line_end(head) == b"\r" and head.count(b"\r") > 1
 
 
-def read_text(content: Content, reading: Reading) -> Iterator[SourceBlock]:
-    chunks = piece_chunks(content, reading)
-    sample_by = reading.source.options.sample_by
+def read_text(content: Content, scan: Scan) -> Iterator[SourceBlock]:
+    chunks = piece_chunks(content, scan)
+    sample_by = scan.source.options.sample_by
     if sample_by != "document" and ends_lines_with_cr(content.head):
-        reading.note("the file has no LF, so each CR was taken for a line end.")
+        scan.note("the file has no LF, so each CR was taken for a line end.")
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    stream = read_lines(chunks, reading)
+    stream = read_lines(chunks, scan)
     if sample_by == "line":
         for lines in stream:
-            yield from _line_blocks(lines, reading)
+            yield from _line_blocks(lines, scan)
     else:
         for samples in _paragraphs(stream) if sample_by == "paragraph" else _document(stream):
-            yield from _blocks(samples, reading)
+            yield from _blocks(samples, scan)
 
 
-def _without_crs(lines: Lines) -> bytes:
+def _without_crs(lines: LineChunk) -> bytes:
     # A CR that ends the file is no part of a line end.
     return lines.data.replace(b"\r\n", b"\n") if lines.terminated and b"\r" in lines.data else lines.data
 
 
-def _line_blocks(lines: Lines, reading: Reading) -> Iterator[SourceBlock]:
+def _line_blocks(lines: LineChunk, scan: Scan) -> Iterator[SourceBlock]:
     data = _without_crs(lines)
     if not is_utf8(data):
-        yield from _blocks(list(enumerate(data.split(b"\n")[:-1], lines.first)), reading)
+        yield from _blocks(list(enumerate(data.split(b"\n")[:-1], lines.first)), scan)
         return
     ends = lines.ends if len(data) == len(lines.data) else find_all(data, b"\n")
     offsets = np.concatenate([[0], ends - np.arange(len(ends))]).astype(np.int32)
@@ -54,19 +54,19 @@ def _line_blocks(lines: Lines, reading: Reading) -> Iterator[SourceBlock]:
     yield SourceBlock({"text": texts}, lines.numbers(), lambda index: texts[index].as_py())
 
 
-def _blocks(samples: list[_Sample], reading: Reading) -> Iterator[SourceBlock]:
+def _blocks(samples: list[_TextRow], scan: Scan) -> Iterator[SourceBlock]:
     texts, numbers = [], []
     for number, sample in samples:
         try:
             texts.append(sample.decode())
             numbers.append(number)
         except UnicodeDecodeError as error:
-            reading.bad_row(not_utf8(error, number))
+            scan.bad_row(not_utf8(error, number))
     if texts:
         yield SourceBlock({"text": texts}, np.array(numbers, np.int64), texts.__getitem__)
 
 
-def _paragraphs(stream: Iterator[Lines]) -> Iterator[list[_Sample]]:
+def _paragraphs(stream: Iterator[LineChunk]) -> Iterator[list[_TextRow]]:
     """Runs of lines that are not blank."""
     paragraph = bytearray()
     first = 0
@@ -89,7 +89,7 @@ def _paragraphs(stream: Iterator[Lines]) -> Iterator[list[_Sample]]:
         yield [(first, bytes(paragraph))]
 
 
-def _document(stream: Iterator[Lines]) -> Iterator[list[_Sample]]:
+def _document(stream: Iterator[LineChunk]) -> Iterator[list[_TextRow]]:
     document = bytearray()
     first = 0
     for lines in stream:

@@ -15,12 +15,12 @@ from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
-from shardwright.sources import datasets_on_disk as on_disk
-from shardwright.sources.formats import format_by_name
-from shardwright.sources.leaving_out import is_hidden, sift
+from shardwright.sources.discovery import saved_datasets
+from shardwright.sources.discovery.exclusions import find_non_data, is_hidden
+from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
+from shardwright.sources.formats.detection import format_by_name
+from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
 from shardwright.sources.piece import Listing, SourceFile
-from shardwright.sources.stored import as_os_errors, is_http, is_remote
-from shardwright.sources.trees import UNSTAMPED, Node, open_tree
 
 _WILDCARD = re.compile(r"[*?\[]")
 _ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
@@ -32,7 +32,7 @@ def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]
     splits: dict[str, dict[str, list[SourceFile]]] = {}
     for split, patterns in source.paths.items():
         for pattern in patterns:
-            search = _Search(pattern, split, source, base, output, tick)
+            search = _PathSearch(pattern, split, source, base, output, tick)
             for group, files in search.run():
                 splits.setdefault(files[0].split, {}).setdefault(group, files)
             left_out |= search.left_out
@@ -49,12 +49,12 @@ def has_changed(file: SourceFile, source: Source) -> bool:
     node = tree.node(path)
     if node is None:
         return True
-    if file.stamp.startswith((UNSTAMPED, on_disk.IMMUTABLE)):
+    if file.stamp.startswith((UNSTAMPED, saved_datasets.IMMUTABLE)):
         return node.size not in (0, file.size)
     return (node.size, node.stamp) != (file.size, file.stamp)
 
 
-class _Search:
+class _PathSearch:
     """What one of a job's paths stands for."""
 
     def __init__(
@@ -69,7 +69,7 @@ class _Search:
         own = None if is_remote(output) else open_tree(output, {})[0].node(output)
         self._output_stamp = own.stamp if own else None
         self._loose: dict[str, Node] = {}
-        self._datasets: dict[str, on_disk.Splits] = {}
+        self._datasets: dict[str, saved_datasets.Splits] = {}
         self.left_out: dict[str, str] = {}
 
     def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
@@ -116,7 +116,9 @@ class _Search:
             if (node := tree.node(root or "/")) and node.is_folder:
                 self._match(root, node, path[len(root) :].lstrip("/").split("/"), ())
         ending_given = _WILDCARD.search(path) is not None and _ENDING.fullmatch(path) is not None
-        for left, reason in sift(list(self._loose), self._source.format, ending_given=ending_given).items():
+        for left, reason in find_non_data(
+            list(self._loose), self._source.format, ending_given=ending_given
+        ).items():
             del self._loose[left]
             self._leave_out(left, reason)
         if self._datasets and not self._source.format:
@@ -134,7 +136,7 @@ class _Search:
                 node = self._tree.node(marker)
                 is_cache = node is not None and self._tree.read(marker, 17) == b'{"format_version"'
             if is_cache:
-                self._datasets[folder] = on_disk.cache_splits(
+                self._datasets[folder] = saved_datasets.cache_splits(
                     self._tree, folder, self._source.storage_options
                 )
                 return
@@ -159,11 +161,11 @@ class _Search:
             if above:
                 self._leave_out(f"{folder}/", "a cache; name it as a source to read it")
             else:
-                self._datasets[folder] = on_disk.cache_splits(
+                self._datasets[folder] = saved_datasets.cache_splits(
                     self._tree, folder, self._source.storage_options
                 )
-        elif on_disk.is_saved_dataset(children):
-            self._datasets[folder] = on_disk.saved_splits(self._tree, folder, children)
+        elif saved_datasets.is_saved_dataset(children):
+            self._datasets[folder] = saved_datasets.saved_splits(self._tree, folder, children)
         else:
             for name, child in children.items():
                 if self._is_visible(folder, name, child):
@@ -228,7 +230,7 @@ class _Search:
             self._leave_out(f"{folder}/{name}{'/' * node.is_folder}", "hidden, or a marker")
         return not hidden
 
-    def _chosen(self, folder: str, splits: on_disk.Splits) -> on_disk.Splits:
+    def _chosen(self, folder: str, splits: saved_datasets.Splits) -> saved_datasets.Splits:
         if not self._source.names_splits:
             return splits
         if self._split in splits or len(splits) == 1:

@@ -1,0 +1,1 @@
+"""Find the files that a job's paths name, without opening them."""

@@ -1,0 +1,1 @@
+"""A file's bytes: fetched, decompressed, decoded and split into lines."""
