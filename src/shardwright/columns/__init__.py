@@ -1,1 +1,1 @@
-"""Column types: what was seen, the Arrow type that holds it, and conversion both ways."""
+"""Column types: inferring them from values, and lossless conversion to and from Arrow."""

@@ -1,4 +1,4 @@
-"""Rows whose types are not settled yet: what a source reads, and what a map returns."""
+"""Rows whose column types are not final yet: what a source reads, and what a map returns."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ Lines = NDArray[np.int64]
 
 
 class Block(ABC):
-    """Some megabytes of rows. The build observes it, then asks for it in a schema that fits."""
+    """Some megabytes of rows. `observe` infers their types, and `to_table` then converts them to Arrow."""
 
     # The line on which each row starts, in rising order.
     lines: Lines
 
     @abstractmethod
     def observe(self, table: Shape) -> None:
-        """Add what these rows hold to a table's shape."""
+        """Add the kinds of value in these rows to `table`, the shape of all rows so far."""
 
     @abstractmethod
     def to_table(self, schema: pa.Schema) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Conversions without the side effects of Arrow's own, whose numpy ones import pandas, which is slow."""
+"""Conversions to and from Arrow. pyarrow's own for numpy import pandas, which is slow."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _IGNORE_ZONES = "PYARROW_IGNORE_TIMEZONE"
 
 
 def from_python(values: Sequence[Any], arrow: pa.DataType | None = None) -> pa.Array | pa.ChunkedArray:
-    """Importing pandera sets a variable with which `pa.array` drops the offset of every time."""
+    """`pa.array`, without the environment variable, set by pandera, that makes it drop time zones."""
     before = os.environ.pop(_IGNORE_ZONES, None)
     try:
         return pa.array(values, arrow)

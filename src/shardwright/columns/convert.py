@@ -1,4 +1,4 @@
-"""Values into a settled Arrow type and back, unchanged."""
+"""Convert values to their inferred Arrow type and back, unchanged."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def transposed(columns: Mapping[str, Sequence[Any]], rows: int) -> list[dict[str
 
 
 def from_values(values: Sequence[Any], arrow: pa.DataType) -> Column:
-    """`values` as `arrow`, which must come from a shape that has observed them."""
+    """`values` as `arrow`, a type that was inferred from them, and maybe from others too."""
     try:
         if arrow == JSON:
             texts = [None if value is None else _encode(value) for value in values]
@@ -67,7 +67,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_f
 
 
 def _plain(value: Any, arrow: pa.DataType) -> Any:
-    """What pyarrow refuses although it is exact: arrays of many dimensions, large integers as floats."""
+    """`value` without what pyarrow refuses: arrays of many dimensions, and large integers for a float."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict) and pa.types.is_struct(arrow):
@@ -78,7 +78,7 @@ def _plain(value: Any, arrow: pa.DataType) -> Any:
 
 
 def conform(column: Column, arrow: pa.DataType) -> Column:
-    """`column` as `arrow`, which must come from a shape that has observed it."""
+    """`column` as `arrow`, a type that was inferred from it, and maybe from others too."""
     if column.type == arrow:
         return column
     if isinstance(column, pa.ChunkedArray):
@@ -104,14 +104,14 @@ def conform(column: Column, arrow: pa.DataType) -> Column:
         items = conform(column.flatten(), arrow.value_type)
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, type=arrow, mask=mask)
     try:
-        # The shape has proved that these integers are exact as floats; Arrow's own test stops at 2**53.
+        # Inference has shown that these integers are exact as floats; Arrow's own test stops at 2**53.
         return column.cast(arrow, safe=not pa.types.is_floating(arrow))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise UnstorableValue(str(error)) from None
 
 
 def can_widen(old: pa.DataType, new: pa.DataType) -> bool:
-    """Whether conforming stored values gives what converting the original ones would."""
+    """Whether values stored as `old` can be cast to `new`, with the same result as reading them again."""
     if old == new or pa.types.is_null(old):
         return True
     if pa.types.is_struct(old) and pa.types.is_struct(new):

@@ -1,4 +1,4 @@
-"""Add a column of Python or Arrow values to a shape."""
+"""Type inference: record in a `Shape` which kinds of value a Python or Arrow column holds."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class MixedValues(Exception):
 
 
 def observe_values(shape: Shape, values: Sequence[Any], line_of: LineOf, depth: int = 0) -> None:
-    """Works a column at a time, so that the loop over plain values runs in C."""
+    """Add Python values to `shape`. Works a column at a time, so that the loop runs in C."""
     if kinds.UNTYPED in shape.kinds:
         return
     classes = set(map(type, values))
@@ -141,7 +141,7 @@ def _observe_objects(shape: Shape, objects: Sequence[dict[Any, Any]], line_of: L
 
 
 def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: LineOf, depth: int = 0) -> None:
-    """An Arrow column counts by its declared type, also where it holds only nulls."""
+    """Add an Arrow column to `shape`. It counts by its declared type, even if it holds only nulls."""
     if kinds.UNTYPED in shape.kinds:
         return
     if isinstance(array, pa.ChunkedArray):
@@ -209,6 +209,6 @@ def _observe_wide_integers(shape: Shape, array: pa.Array, line_of: LineOf) -> No
         floats = numbers.astype(np.float64)
         # The largest integers round up to a float that no integer of their type equals.
         inexact = (floats.astype(numbers.dtype) != numbers) | (floats >= float(np.iinfo(numbers.dtype).max))
-    for remark, found in ((kinds.INEXACT, inexact), (kinds.PAST_INT64, numbers > 2**63 - 1)):
+    for flag, found in ((kinds.INEXACT, inexact), (kinds.PAST_INT64, numbers > 2**63 - 1)):
         if found.any():
-            _note(shape, remark, line_of, int(np.argmax(found)))
+            _note(shape, flag, line_of, int(np.argmax(found)))

@@ -1,6 +1,6 @@
 """What kinds of value a column has held, and the one Arrow type that holds them all.
 
-Merging shapes is a plain union, so the settled type cannot depend on how rows were cut into
+Merging shapes is a plain union, so the inferred type cannot depend on how rows were cut into
 blocks, shards or files.
 """
 
@@ -27,7 +27,7 @@ BOOL, INT, FLOAT, STRING, LIST, OBJECT = "bool", "int", "float", "string", "list
 UNTYPED = "json"
 # CSV cells are text that may read as something else. Where they disagree, they stay text.
 CELL_BOOL, CELL_INT, CELL_FLOAT, CELL_TEXT = "cell_bool", "cell_int", "cell_float", "cell_text"
-# Remarks on integers: one that no float64 equals, and one that only uint64 holds.
+# Flags on integers: one that no float64 equals, and one that only uint64 holds.
 INEXACT, PAST_INT64 = "inexact", "past_int64"
 # `list:768` is a list of that fixed size.
 FIXED_LIST = "list:"
@@ -38,7 +38,7 @@ _CELLS = {CELL_BOOL: BOOL, CELL_INT: INT, CELL_FLOAT: FLOAT, CELL_TEXT: STRING}
 
 
 class Shape(msgspec.Struct, omit_defaults=True):
-    """The values seen at one place. A table's shape has its columns as `fields`."""
+    """The kinds of value seen in a column, a struct's field or a list's items. A table has only `fields`."""
 
     # Each kind, with the line on which it was first seen.
     kinds: dict[str, int] = {}
@@ -69,14 +69,14 @@ class Shape(msgspec.Struct, omit_defaults=True):
             self.field(name, field.since + offset).merge(field, offset)
 
     def widen(self, other: Shape, offset: int = 0) -> None:
-        """`merge` for a table's shape, which stays small however many keys go by."""
+        """`merge` for a table's shape. It collapses JSON columns, so that ever new keys do not grow it."""
         for name, column in other.fields.items():
             mine = self.field(name, column.since + offset)
             mine.merge(column, offset)
             mine.collapse()
 
     def collapse(self) -> None:
-        """Forget the details of a column that is JSON for good, but for the line that made it so."""
+        """If only JSON can hold this column, whatever follows, keep just the line that made it so."""
         if UNTYPED in self.kinds and len(self.kinds) == 1:
             return
         if column_type(self) == JSON and not self._has_cells():
@@ -148,8 +148,8 @@ def _resolve_leaf(kinds: tuple[str, ...]) -> pa.DataType | None:
 
 def _resolve_any(shape: Shape) -> pa.DataType | None:
     kinds = _read_cells(set(shape.kinds))
-    remarks = kinds & {INEXACT, PAST_INT64}
-    kinds -= remarks
+    flags = kinds & {INEXACT, PAST_INT64}
+    kinds -= flags
     if not kinds:
         return pa.null()
     if UNTYPED in kinds:
@@ -164,7 +164,7 @@ def _resolve_any(shape: Shape) -> pa.DataType | None:
         return None if item is None else pa.list_(item, size)
     if lists or OBJECT in kinds:
         return None
-    return _widest([_type_of(kind) for kind in sorted(kinds)], remarks)
+    return _widest([_type_of(kind) for kind in sorted(kinds)], flags)
 
 
 def _read_cells(kinds: set[str]) -> set[str]:
@@ -178,15 +178,15 @@ def _read_cells(kinds: set[str]) -> set[str]:
     return others | {_CELLS[cell] for cell in cells}
 
 
-def _widest(leaves: list[pa.DataType], remarks: set[str]) -> pa.DataType | None:
+def _widest(leaves: list[pa.DataType], flags: set[str]) -> pa.DataType | None:
     if len(leaves) == 1:
         return leaves[0]
     if all(pa.types.is_integer(leaf) or pa.types.is_floating(leaf) for leaf in leaves):
         if any(map(pa.types.is_floating, leaves)):
-            return None if INEXACT in remarks else pa.float64()
+            return None if INEXACT in flags else pa.float64()
         if all(map(pa.types.is_unsigned_integer, leaves)):
             return max(leaves, key=lambda leaf: leaf.bit_width)
-        return None if PAST_INT64 in remarks else pa.int64()
+        return None if PAST_INT64 in flags else pa.int64()
     if all(pa.types.is_timestamp(leaf) and leaf.tz for leaf in leaves) and len({t.tz for t in leaves}) > 1:
         leaves = [pa.timestamp(leaf.unit, "UTC") for leaf in leaves]
     families = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_decimal, pa.types.is_time)

@@ -16,7 +16,7 @@ def encode_schema(schema: pa.Schema) -> str:
 
 @lru_cache(maxsize=64)
 def decode_schema(text: str) -> pa.Schema:
-    """Extension types other than Arrow's own come out as their storage types.
+    """Undoes `encode_schema`. Extension types other than Arrow's own come out as their storage types.
 
     Building one would call whichever library has registered its name, and some unpickle there.
     """

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,6 +10,8 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     PrivateAttr,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
@@ -17,7 +19,23 @@ from shardwright.job.settings import Count, Settings
 from shardwright.job.type_spelling import parse_type
 
 DEFAULT_SPLIT = "train"
-Format = Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text"]
+# The registry of formats: each name that `format` takes, and its class below `sources.formats`.
+# It is here because a job is checked without importing the readers.
+FORMATS = {
+    "jsonl": "json:JsonLines",
+    "json": "json:Json",
+    "csv": "csv:Csv",
+    "tsv": "csv:Tsv",
+    "parquet": "parquet:Parquet",
+    "arrow": "arrow:Arrow",
+    "text": "text:Text",
+}
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[*FORMATS]
+# Released caches have these options in their keys, set or not. Never add to them.
+_ALWAYS_IN_KEY = "delimiter header names quoted skip_rows decimal encoding field sample_by"
 
 
 def _by_split(value: object) -> object:
@@ -91,13 +109,19 @@ class SourceOptions(Settings):
     sample_by: Literal["line", "paragraph", "document"] = "line"
     """Text: what makes one row."""
 
+    @model_serializer(mode="wrap")
+    def _for_cache_key(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A later option counts only where it is set, so that adding one makes no cache stale."""
+        counted = self.model_fields_set.union(_ALWAYS_IN_KEY.split())
+        return {name: value for name, value in dump(self).items() if name in counted}
+
 
 class Source(Settings):
     """The files to read."""
 
     paths: Paths
     """A file, folder, glob, URL or cache; a list of them; or a mapping from split to them."""
-    format: Format | None = None
+    format: FormatName | None = None
     """By default, from each file's name and content."""
     columns: Names | None = None
     """Read only these."""

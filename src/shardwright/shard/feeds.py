@@ -33,7 +33,7 @@ class SourceChanged(ShardwrightError):
 
 
 class Tally:
-    """The `ReadWatch` that fills in a record."""
+    """The `ReadListener` that fills in a record."""
 
     def __init__(self, record: Record, workspace: TaskWorkspace, rejects: RejectLog) -> None:
         self.record = record

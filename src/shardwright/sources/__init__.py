@@ -1,1 +1,1 @@
-"""From a job's `source` to blocks of rows. `listing`, `cutting` and `reader` are the ways in."""
+"""From a job's `source` to blocks of rows. Start at `discovery.listing`, `cutting` and `reader`."""

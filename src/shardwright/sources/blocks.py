@@ -1,4 +1,4 @@
-"""The block that every reader yields."""
+"""The block of rows that every format's reader yields."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Values: TypeAlias = list[Any] | Column
 class SourceBlock(ColumnBlock):
     """Columns exactly as the file has them. `raw_of` gives a row's text, where the file has one."""
 
-    # Whether strings are cells, which may spell any type.
+    # Whether the strings are CSV cells, which may stand for numbers, booleans or JSON.
     holds_cells = False
 
     def __init__(
@@ -29,7 +29,7 @@ class SourceBlock(ColumnBlock):
         return self._raw_of(index) if self._raw_of else super().raw(index)
 
     def exact(self) -> SourceBlock:
-        """These rows with no trace of the types of other rows, such as 4.0 for a 4."""
+        """These rows with each value as it was written: 4, not the 4.0 that a column of floats made it."""
         return self
 
     def take(self, indices: Sequence[int]) -> SourceBlock:

@@ -54,7 +54,7 @@ def _build(spelling: TypeSpelling) -> pa.DataType:
 def cast_column(
     block: SourceBlock, name: str, arrow: pa.DataType, decimal: str | None
 ) -> tuple[Column, dict[int, str]]:
-    """The column as `arrow`, with a null for each value that does not fit; and those, by index."""
+    """The column as `arrow`, with nulls where values do not fit, and the cause for each of those rows."""
     column = block.columns[name]
     is_number = pa.types.is_floating(arrow) or pa.types.is_integer(arrow) or pa.types.is_decimal(arrow)
     if block.holds_cells and decimal == "," and is_number:
@@ -79,7 +79,7 @@ def cast_column(
 
 
 def _cast_array(column: Any, arrow: pa.DataType) -> Column | None:
-    """The casts that Arrow does as `_fit` would, or else refuses."""
+    """The whole column in one Arrow cast, where that gives what `_cast_value` would. Otherwise None."""
     if isinstance(column, list):
         if set(map(type, column)) - {str, type(None)}:
             return None
@@ -108,7 +108,7 @@ def _cast_array(column: Any, arrow: pa.DataType) -> Column | None:
 
 
 def _cast_value(value: Any, arrow: pa.DataType) -> Any:
-    """`value` as pyarrow takes it for `arrow`. Raises one of `_MISFIT`."""
+    """`value` as pyarrow takes it for `arrow`. Raises one of `_CAST_ERRORS` if it does not fit."""
     if value is None:
         return None
     if arrow == JSON:

@@ -16,15 +16,15 @@ ORIGIN = {"_file": pa.string(), "_line": pa.int64()}
 
 
 def apply_declarations(block: SourceBlock, scan: Scan) -> Block | None:
-    """Rows that do not fit `types` are bad rows. None if no row is left."""
+    """The block as the job declares it, or None if no row is left. A row that does not fit `types` is bad."""
     source = scan.source
     if not (source.columns or source.types or source.origin):
         return block
-    given: dict[str, Column] = {}
+    cast: dict[str, Column] = {}
     failures: dict[int, str] = {}
     for name, spelling in source.types.items():
         if name in block.columns:
-            given[name], causes = cast_column(block, name, arrow_type(spelling), source.options.decimal)
+            cast[name], causes = cast_column(block, name, arrow_type(spelling), source.options.decimal)
             failures = {
                 index: f"column {name!r}: {cause} {spelling}" for index, cause in causes.items()
             } | failures
@@ -35,19 +35,19 @@ def apply_declarations(block: SourceBlock, scan: Scan) -> Block | None:
         if not kept:
             return None
         block = block.take(kept)
-        given = {name: take_values(column, kept) for name, column in given.items()}
-    return _DeclaredBlock(block, given, scan)
+        cast = {name: take_values(column, kept) for name, column in cast.items()}
+    return _DeclaredBlock(block, cast, scan)
 
 
 class _DeclaredBlock(Block):
-    def __init__(self, block: SourceBlock, given: dict[str, Column], scan: Scan) -> None:
+    def __init__(self, block: SourceBlock, cast: dict[str, Column], scan: Scan) -> None:
         self.lines = block.lines
         self._block = block
-        self._given = given
+        self._cast = cast
         self._source = scan.source
         if self._source.origin:
-            given["_file"] = pa.repeat(pa.scalar(scan.piece.file.name), len(block.lines))
-            given["_line"] = pa.array(block.lines + scan.piece.lines_before)
+            cast["_file"] = pa.repeat(pa.scalar(scan.piece.file.name), len(block.lines))
+            cast["_line"] = pa.array(block.lines + scan.piece.lines_before)
 
     def observe(self, table: Shape) -> None:
         seen = Shape()
@@ -56,7 +56,7 @@ class _DeclaredBlock(Block):
         table.widen(
             Shape(
                 fields={
-                    name: Shape(since=column.since) if name in self._given else column
+                    name: Shape(since=column.since) if name in self._cast else column
                     for name, column in seen.fields.items()
                     if not wanted or name in wanted
                 }
@@ -64,8 +64,8 @@ class _DeclaredBlock(Block):
         )
 
     def to_table(self, schema: pa.Schema) -> pa.Table:
-        rest = self._block.to_table(pa.schema([field for field in schema if field.name not in self._given]))
-        columns = [self._given[name] if name in self._given else rest.column(name) for name in schema.names]
+        rest = self._block.to_table(pa.schema([field for field in schema if field.name not in self._cast]))
+        columns = [self._cast[name] if name in self._cast else rest.column(name) for name in schema.names]
         return make_table(columns, schema, len(self.lines))
 
     def raw(self, index: int) -> str:

@@ -6,7 +6,7 @@ from shardwright.errors import BadFile, DataError
 
 BLOCK_BYTES = 4 << 20
 BLOCK_LINES = 1 << 17
-# How much of a file's start settles its format, layout and dialect.
+# A file's head: the first bytes, from which its format, layout and CSV dialect are found.
 HEAD_BYTES = 1 << 20
 # A block of many sparse columns takes far more memory than its text, so it gets fewer rows.
 BLOCK_CELLS = 2 << 20

@@ -1,4 +1,4 @@
-"""What the build and the readers pass each other."""
+"""A source's files, the pieces that they are cut into, and what a reader reports to."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class SourceFile:
     name: str
     split: str
     size: int
-    # The mtime or ETag.
+    # The mtime or ETag, which shows whether the file has changed.
     stamp: str
 
 
@@ -24,7 +24,7 @@ class SourceFile:
 class Listing:
     # In source order.
     files: list[SourceFile]
-    # The name of each file that was passed over, and why.
+    # The name of each file that was left out, and why.
     left_out: dict[str, str]
 
 
@@ -33,22 +33,23 @@ class Piece:
     """The part of a file that one shard reads. Its lines count from 1 at its own start."""
 
     file: SourceFile
+    # It is number `index`, from 0, of the file's `count` pieces.
     index: int = 0
     count: int = 1
-    # Bytes of a line-based file, row groups of a Parquet file. Unused where `count` is 1.
+    # In a unit that the format chooses, such as bytes or row groups. Unused where `count` is 1.
     start: int = 0
     stop: int = 0
     # Its share of the file's bytes.
     size: int = 0
-    # Known, and needed, only under `origin`.
+    # The lines of the file's earlier pieces. Set only for `source.origin`, which needs them.
     lines_before: int = 0
 
 
-class ReadWatch(Protocol):
-    """Where a reader reports."""
+class ReadListener(Protocol):
+    """Receives a reader's progress, bad rows, counts and notes."""
 
     def advance(self, size: int, lines: int) -> None:
-        """So far, `size` bytes of the piece as stored and `lines` lines are behind the reader.
+        """The reader has passed `size` stored bytes and `lines` lines of the piece, in all.
 
         Call it every few megabytes, since silence counts as a stall, and last with the totals.
         """

@@ -1,53 +1,63 @@
-"""How far a reader has come."""
+"""A reader's position in a piece, and its way of reporting."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from shardwright.errors import BadRow
 from shardwright.job.source import Source
-from shardwright.sources.piece import Piece, ReadWatch
+from shardwright.sources.piece import Piece, ReadListener
 
 
 @dataclass
 class Scan:
-    """One pass over a piece. Without a watch it is a look ahead, which reports nothing."""
+    """One pass over a piece. Its methods are those of `ReadListener`, to which it reports."""
 
     piece: Piece
     source: Source
-    watch: ReadWatch | None = None
+    listener: ReadListener | None = None
+    # The stored bytes and the lines passed so far.
     size: int = 0
     lines: int = 0
-    # The pass on whose behalf this one looks ahead, and which must not seem stalled meanwhile.
+    # For a look ahead, the pass that waits for it and must not seem stalled meanwhile.
     parent: Scan | None = None
     _noted: set[str] = field(default_factory=set)
 
     def look_ahead(self) -> Scan:
+        """A second pass from the piece's start, whose bad rows, counts and notes are dropped."""
         return Scan(self.piece, self.source, parent=self)
 
     @property
     def is_look_ahead(self) -> bool:
-        return self.watch is None
+        return self.listener is None
 
     def advance(self) -> None:
-        if self.watch:
-            self.watch.advance(min(self.size, self.piece.size), self.lines)
+        if self.listener:
+            self.listener.advance(min(self.size, self.piece.size), self.lines)
         elif self.parent:
             self.parent.advance()
+
+    def track(self, chunks: Iterator[bytes], *, stored: bool = True) -> Iterator[bytes]:
+        """Reports progress with each chunk. Only stored bytes count towards `size`."""
+        for chunk in chunks:
+            self.size += len(chunk) if stored else 0
+            self.advance()
+            yield chunk
 
     def finish(self) -> None:
         self.size = self.piece.size
         self.advance()
 
     def bad_row(self, fault: BadRow) -> None:
-        if self.watch:
-            self.watch.bad_row(fault)
+        if self.listener:
+            self.listener.bad_row(fault)
 
     def count(self, what: str, number: int) -> None:
-        if self.watch and number:
-            self.watch.count(what, number)
+        if self.listener and number:
+            self.listener.count(what, number)
 
     def note(self, remark: str) -> None:
-        if self.watch and remark not in self._noted:
+        if self.listener and remark not in self._noted:
             self._noted.add(remark)
-            self.watch.note(remark)
+            self.listener.note(remark)

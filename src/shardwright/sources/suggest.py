@@ -29,7 +29,7 @@ _SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|test)(?![a-
 
 @dataclass
 class _DataSample:
-    """What the first block of a few files holds. It is also their readers' watch."""
+    """What the first block of a few files holds. It is also their `ReadListener`."""
 
     shape: Shape = field(default_factory=Shape)
     values: dict[str, list[Any]] = field(default_factory=dict)
@@ -49,14 +49,14 @@ class _DataSample:
             self.remarks += str(fault).splitlines()
 
     def advance(self, size: int, lines: int) -> None:
-        """A look is too short for a progress bar."""
+        """A sample is too short for a progress bar."""
 
     def bad_row(self, fault: BadRow) -> None:
         if not any(remark.startswith(f"{self.file}, line") for remark in self.remarks):
             self.remarks.append(f"{self.file}, line {fault.line}: {fault.cause}. {fault.advice}".strip())
 
     def count(self, what: str, number: int) -> None:
-        """Figures belong to a run's report."""
+        """Counts are only for a run's report."""
 
     def note(self, remark: str) -> None:
         self.remarks.append(f"{self.file}: {remark}")

@@ -1,11 +1,10 @@
-"""Which of the files that a folder or a pattern holds are no data."""
+"""Which files in a folder or a glob are not data, and are left out."""
 
 from __future__ import annotations
 
 import re
 
-from shardwright.job.source import Format
-from shardwright.sources.formats.detection import BY_ENDING, endings
+from shardwright.sources.formats.detection import FORMAT_BY_ENDING, FORMAT_BY_NAME, endings
 
 _PROJECT_FILES = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|requirements|(md5|sha\d+)sums?|checksums?)"
@@ -32,18 +31,17 @@ _NEVER_DATA = {
     "bak",
 }
 _NEVER_DATA |= {"png", "jpg", "jpeg", "gif", "svg", "pdf", "crdownload", "incomplete", "swp"}
-_JSON = {"json", "jsonl"}
 
 
 def is_hidden(name: str, *, is_folder: bool) -> bool:
     """Spark's and Python's own files start with `_`. A file with a data format's ending is data even so."""
     if name.startswith("_"):
-        return is_folder or endings(name)[0] not in BY_ENDING
+        return is_folder or endings(name)[0] not in FORMAT_BY_ENDING
     return name.startswith((".", "~$"))
 
 
-def find_non_data(paths: list[str], option: Format | None, *, ending_given: bool) -> dict[str, str]:
-    """The paths to leave out, and why. `ending_given`: they matched a pattern such as `*.md`."""
+def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -> dict[str, str]:
+    """The paths to leave out, and why. `option` is `source.format`; `ending_given`, a glob like `*.md`."""
     left_out: dict[str, str] = {}
     ending_of = {path: endings(path)[0] for path in paths}
 
@@ -68,9 +66,8 @@ def find_non_data(paths: list[str], option: Format | None, *, ending_given: bool
     if ending_given:
         return left_out
     if option:
-        family = _JSON if option in _JSON else {option}
-        fitting = {ending for ending, named in BY_ENDING.items() if named in family}
-        if not fitting.isdisjoint(ending_of.values()):
+        given = FORMAT_BY_NAME[option]
+        if fitting := set(filter(given.accepts_ending, set(ending_of.values()))):
             # A name with no ending, such as part-00000, says nothing against the format.
             others = [
                 path for path, ending in ending_of.items() if ending.isalpha() and ending not in fitting
@@ -78,10 +75,10 @@ def find_non_data(paths: list[str], option: Format | None, *, ending_given: bool
             leave(f"not named as {option}", others)
         return left_out
     leave_unless_all(
-        "no known format", [path for path, ending in ending_of.items() if ending not in BY_ENDING]
+        "no known format", [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING]
     )
+    free_text = {ending for ending, format in FORMAT_BY_ENDING.items() if format.is_free_text}
     leave_unless_all(
-        "text beside files of rows",
-        [path for path, ending in ending_of.items() if BY_ENDING.get(ending) == "text"],
+        "text beside files of rows", [path for path, ending in ending_of.items() if ending in free_text]
     )
     return left_out

@@ -18,7 +18,7 @@ from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
 from shardwright.sources.discovery.exclusions import find_non_data, is_hidden
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
-from shardwright.sources.formats.detection import format_by_name
+from shardwright.sources.formats.detection import format_by_ending
 from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
 from shardwright.sources.piece import Listing, SourceFile
 
@@ -27,7 +27,7 @@ _ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
 
 
 def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]) -> Listing:
-    """The splits in the job's order, each with its files by name. No file is opened."""
+    """The splits in the job's order, each with its files by name. No data file is opened."""
     left_out: dict[str, str] = {}
     splits: dict[str, dict[str, list[SourceFile]]] = {}
     for split, patterns in source.paths.items():
@@ -55,7 +55,7 @@ def has_changed(file: SourceFile, source: Source) -> bool:
 
 
 class _PathSearch:
-    """What one of a job's paths stands for."""
+    """Finds the files of one of a job's paths: a file, folder, glob, URL or saved dataset."""
 
     def __init__(
         self, pattern: str, split: str, source: Source, base: Path, output: str, tick: Callable[[], None]
@@ -68,12 +68,13 @@ class _PathSearch:
         self._output = output.rstrip("/")
         own = None if is_remote(output) else open_tree(output, {})[0].node(output)
         self._output_stamp = own.stamp if own else None
-        self._loose: dict[str, Node] = {}
+        # Those that are in no saved dataset.
+        self._files: dict[str, Node] = {}
         self._datasets: dict[str, saved_datasets.Splits] = {}
         self.left_out: dict[str, str] = {}
 
     def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
-        """Files that stay together, under the name by which they are sorted."""
+        """Groups of files, each with the name to sort it by: a single file, or a saved dataset's split."""
         try:
             with as_os_errors():
                 self._find()
@@ -87,9 +88,9 @@ class _PathSearch:
             raise ShardwrightError(
                 f"source {self._shown} cannot be listed: {cause}. Check that it can be reached."
             ) from None
-        if not self._loose and not self._datasets:
+        if not self._files and not self._datasets:
             raise JobError(self._nothing_found())
-        for path, node in self._loose.items():
+        for path, node in self._files.items():
             file = self._file(path, node, self._split)
             yield file.name, [file]
         for folder, splits in self._datasets.items():
@@ -107,7 +108,7 @@ class _PathSearch:
         if node is not None and not node.is_folder:
             if node.is_special:
                 raise JobError(f"source {self._shown} is a pipe or a device. Save its data to a file first.")
-            self._loose[path] = node
+            self._files[path] = node
             return
         if node is not None:
             self._walk(path, node, ())
@@ -117,33 +118,33 @@ class _PathSearch:
                 self._match(root, node, path[len(root) :].lstrip("/").split("/"), ())
         ending_given = _WILDCARD.search(path) is not None and _ENDING.fullmatch(path) is not None
         for left, reason in find_non_data(
-            list(self._loose), self._source.format, ending_given=ending_given
+            list(self._files), self._source.format, ending_given=ending_given
         ).items():
-            del self._loose[left]
+            del self._files[left]
             self._leave_out(left, reason)
         if self._datasets and not self._source.format:
-            for left in [path for path in self._loose if format_by_name(path) in (None, "text")]:
-                del self._loose[left]
-                self._leave_out(left, "beside a dataset's folder")
+            for left in list(self._files):
+                if not (named := format_by_ending(left)) or named.is_free_text:
+                    del self._files[left]
+                    self._leave_out(left, "beside a dataset's folder")
 
     def _find_on_web(self) -> None:
         """HTTP has no folders: a URL is a cache or one file."""
         folder = self._path.rstrip("/")
-        if not format_by_name(public_url(folder)) and "?" not in folder:
+        if not format_by_ending(public_url(folder)) and "?" not in folder:
             marker = f"{folder}/{layout.NEWEST}"
             is_cache = False
             with suppress(OSError):  # A bucket answers 403 for what does not exist.
                 node = self._tree.node(marker)
                 is_cache = node is not None and self._tree.read(marker, 17) == b'{"format_version"'
             if is_cache:
-                self._datasets[folder] = saved_datasets.cache_splits(
-                    self._tree, folder, self._source.storage_options
-                )
+                self._take_cache(folder)
                 return
         if node := self._tree.node(self._path):
-            self._loose[self._path] = node
+            self._files[self._path] = node
 
     def _enter(self, folder: str, node: Node, above: tuple[str, ...], deep: bool) -> dict[str, Node] | None:
+        """A folder's entries, or None if it is left out. `above` has the stamps of the folders around it."""
         self._tick()
         if self._tree.url(folder) == self._output or (node.stamp and node.stamp == self._output_stamp):
             self._leave_out(f"{folder}/", "the job's own output")
@@ -161,9 +162,7 @@ class _PathSearch:
             if above:
                 self._leave_out(f"{folder}/", "a cache; name it as a source to read it")
             else:
-                self._datasets[folder] = saved_datasets.cache_splits(
-                    self._tree, folder, self._source.storage_options
-                )
+                self._take_cache(folder)
         elif saved_datasets.is_saved_dataset(children):
             self._datasets[folder] = saved_datasets.saved_splits(self._tree, folder, children)
         else:
@@ -172,10 +171,13 @@ class _PathSearch:
                     self._take(f"{folder}/{name}", child, (*above, node.stamp))
 
     def _is_cache(self, folder: str, children: dict[str, Node]) -> bool:
-        """Also one that has published nothing yet."""
+        """Whether the folder is a cache, even one that has published nothing yet."""
         if layout.MANIFESTS in children and layout.NEWEST in children:
             return True
         return "work" in children and self._tree.node(f"{folder}/{layout.RECORDS}") is not None
+
+    def _take_cache(self, folder: str) -> None:
+        self._datasets[folder] = saved_datasets.cache_splits(self._tree, folder, self._source.storage_options)
 
     def _take(self, path: str, node: Node, above: tuple[str, ...]) -> None:
         if node.is_folder:
@@ -183,28 +185,32 @@ class _PathSearch:
         elif node.is_special:
             self._leave_out(path, "not a regular file")
         else:
-            self._loose[path] = node
+            self._files[path] = node
 
-    def _match(self, folder: str, node: Node, steps: list[str], above: tuple[str, ...]) -> None:
-        step, rest = steps[0], steps[1:]
-        if step == "**" and not rest:
+    def _match(self, folder: str, node: Node, segments: list[str], above: tuple[str, ...]) -> None:
+        segment, rest = segments[0], segments[1:]
+        if segment == "**" and not rest:
             self._walk(folder, node, ())
             return
-        if step != "**" and not re.search(r"[*?]", step) and (found := self._tree.node(f"{folder}/{step}")):
-            children = {step: found}
-            matched = [step]
+        if (
+            segment != "**"
+            and not re.search(r"[*?]", segment)
+            and (found := self._tree.node(f"{folder}/{segment}"))
+        ):
+            children = {segment: found}
+            matched = [segment]
         else:
-            listed = self._enter(folder, node, above if step == "**" else (), deep=step == "**")
+            listed = self._enter(folder, node, above if segment == "**" else (), deep=segment == "**")
             if listed is None:
                 return
             children = listed
-            if step == "**":
-                self._match_below(folder, node, children, steps, above)
+            if segment == "**":
+                self._match_below(folder, node, children, segments, above)
                 return
-            hidden_too = step.startswith((".", "_"))
+            hidden_too = segment.startswith((".", "_"))
             matched = [
                 name
-                for name in filter(_compile(step).match, children)
+                for name in filter(_compile(segment).match, children)
                 if (children[name].is_folder or not rest)
                 and (hidden_too or self._is_visible(folder, name, children[name]))
             ]
@@ -215,15 +221,15 @@ class _PathSearch:
                 self._match(f"{folder}/{name}", children[name], rest, (*above, node.stamp))
 
     def _match_below(
-        self, folder: str, node: Node, children: dict[str, Node], steps: list[str], above: tuple[str, ...]
+        self, folder: str, node: Node, children: dict[str, Node], segments: list[str], above: tuple[str, ...]
     ) -> None:
         if above and self._is_cache(folder, children):
             self._leave_out(f"{folder}/", "a cache; name it as a source to read it")
             return
-        self._match(folder, node, steps[1:], above)
+        self._match(folder, node, segments[1:], above)
         for name, child in children.items():
             if child.is_folder and self._is_visible(folder, name, child):
-                self._match(f"{folder}/{name}", child, steps, (*above, node.stamp))
+                self._match(f"{folder}/{name}", child, segments, (*above, node.stamp))
 
     def _is_visible(self, folder: str, name: str, node: Node) -> bool:
         if hidden := is_hidden(name, is_folder=node.is_folder):
@@ -262,9 +268,9 @@ class _PathSearch:
         return f"source {self._shown}{place} matches no data file. Left out: {some}. {advice}"
 
 
-def _compile(step: str) -> re.Pattern[str]:
-    """A step of a pattern, whose ending matches in either case."""
-    if not (parts := _ENDING.fullmatch(step)):
-        return re.compile(fnmatch.translate(step))
+def _compile(segment: str) -> re.Pattern[str]:
+    """The regex for one segment of a glob. Its file ending matches in either case."""
+    if not (parts := _ENDING.fullmatch(segment)):
+        return re.compile(fnmatch.translate(segment))
     either_case = "".join(f"[{char.lower()}{char.upper()}]" if char.isalpha() else char for char in parts[2])
     return re.compile(fnmatch.translate(parts[1] + either_case))

@@ -1,4 +1,4 @@
-"""Folders and files, on a disk or behind fsspec, as listing sees them."""
+"""One interface for listing folders and files, on a local disk or through fsspec."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _STAMP_KEYS = (
 class Node(NamedTuple):
     is_folder: bool
     size: int = 0
-    # For a local folder, what tells it from any other, so that a loop of links ends.
+    # A file's mtime or ETag. A local folder's device and inode, which show a loop of links.
     stamp: str = ""
     # Pipes, sockets and devices cannot be read twice.
     is_special: bool = False
@@ -41,7 +41,7 @@ class Tree(ABC):
 
     @abstractmethod
     def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
-        """By name. `deep` announces that all the folders below will be asked for too."""
+        """A folder's entries by name. `deep` says that all the folders below will be listed too."""
 
     @abstractmethod
     def read(self, path: str, size: int | None = None) -> bytes: ...

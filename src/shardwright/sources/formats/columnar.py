@@ -1,12 +1,12 @@
-"""Parquet and Arrow files. A row's number stands for its line."""
+"""What Parquet and Arrow share: a seekable file, and its batches as blocks. A row's line is its number."""
 
 from __future__ import annotations
 
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,12 @@ from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock, distinct_names
-from shardwright.sources.content import Content
-from shardwright.sources.formats.detection import ARROW_FILE
-from shardwright.sources.io.storage import is_http, is_remote, open_seekable
+from shardwright.sources.formats.base import Content
+from shardwright.sources.io.storage import is_http, open_seekable
 from shardwright.sources.scan import Scan
 
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_FIRST_BATCH_ROWS = 16
-_MAX_BATCH_ROWS = 1 << 16
+# Each batch, with the share of the piece that has been read so far.
+BatchesWithProgress = Iterator[tuple[pa.RecordBatch, float]]
 _ADVICE = "If it is cut short, download or write it again; if it has another format, set source.format."
 
 
@@ -55,7 +53,8 @@ class TrackedFile(io.RawIOBase):
 
 
 @contextmanager
-def _opened(content: Content, scan: Scan) -> Iterator[TrackedFile]:
+def open_columnar(content: Content, scan: Scan) -> Iterator[TrackedFile]:
+    """The file, or a temporary copy if it cannot be seeked. Arrow's errors about it become `BadFile`."""
     file = scan.piece.file
     in_place = content.as_stored and not is_http(file.url)
     with open_seekable(file, scan.source) if in_place else tempfile.TemporaryFile() as handle:
@@ -68,26 +67,14 @@ def _opened(content: Content, scan: Scan) -> Iterator[TrackedFile]:
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if tracked.failure or isinstance(error, MemoryError):
                 raise tracked.failure or error from None
-            cause = f"the file is not valid {content.format.title()}: {str(error).strip()}"
+            cause = f"the file is not valid {content.format.name.title()}: {str(error).strip()}"
             raise BadFile(cause, scan.lines + 1 if scan.lines else None, advice=_ADVICE) from None
 
 
-def row_groups(content: Content, scan: Scan) -> list[tuple[int, int]]:
-    """The rows and the stored bytes of each row group of a Parquet file."""
-    import pyarrow.parquet as pq
-
-    with _opened(content, scan) as handle:
-        metadata = pq.read_metadata(handle)
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    return [
-        (group.num_rows, sum(group.column(index).total_compressed_size for index in range(group.num_columns)))
-        for group in groups
-    ]
-
-
-def read_columnar(content: Content, scan: Scan) -> Iterator[SourceBlock]:
-    with _opened(content, scan) as handle:
-        batches = _parquet_batches if content.format == "parquet" else _arrow_batches
+def read_columnar(
+    content: Content, scan: Scan, batches: Callable[[TrackedFile, Scan], BatchesWithProgress]
+) -> Iterator[SourceBlock]:
+    with open_columnar(content, scan) as handle:
         for batch, share in batches(handle, scan):
             batch.validate(full=True)
             scan.size = int(share * scan.piece.size)
@@ -111,59 +98,3 @@ def _blocks(batch: pa.RecordBatch, scan: Scan) -> Iterator[SourceBlock]:
         scan.lines += stop - start
         scan.advance()
         yield SourceBlock(dict(zip(batch.schema.names, batch[start:stop].columns, strict=True)), lines)
-
-
-def _parquet_batches(handle: TrackedFile, scan: Scan) -> Iterator[tuple[pa.RecordBatch, float]]:
-    """Each batch, and the share of the piece that is read with it."""
-    import pyarrow.parquet as pq
-
-    piece = scan.piece
-    # With a buffer, a row group of any size is read a few pages at a time.
-    buffer_size = (4 << 20) if is_remote(piece.file.url) else (256 << 10)
-    file = pq.ParquetFile(handle, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True)
-    groups = range(file.num_row_groups) if piece.count == 1 else range(piece.start, piece.stop)
-    total = sum(file.metadata.row_group(group).num_rows for group in groups)
-    done = 0
-    rows = _FIRST_BATCH_ROWS
-    leaves = _wanted_leaves(file, scan.source.columns)
-    for batch in file.reader.iter_batches(rows, groups, leaves, use_threads=False) if groups else ():
-        done += batch.num_rows
-        # The footer gives only encoded sizes, so the batches so far say how many rows fill a block.
-        fitting = limits.BLOCK_BYTES * batch.num_rows // max(1, batch.nbytes)
-        rows = max(1, min(fitting, rows * 16, _MAX_BATCH_ROWS))
-        file.reader.set_batch_size(rows)
-        yield batch, done / max(1, total)
-    if done != total:
-        raise pa.ArrowInvalid(f"its footer counts {total:,} rows, and its pages hold {done:,}")
-
-
-def _wanted_leaves(file: Any, wanted: list[str] | None) -> list[int] | None:
-    """By position, since Parquet's own selection takes `a.b` for a field of `a`."""
-    names = file.schema_arrow.names
-    if wanted is None or len(set(names)) < len(names):
-        return None
-    return [index for index, path in enumerate(file.reader.column_paths) if path[0] in wanted]
-
-
-def _arrow_batches(handle: TrackedFile, scan: Scan) -> Iterator[tuple[pa.RecordBatch, float]]:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    size = handle.seek(0, io.SEEK_END)
-    handle.seek(0)
-    is_file = handle.read(len(ARROW_FILE)) == ARROW_FILE
-    handle.seek(0)
-    if is_file:
-        file = pa.ipc.open_file(handle, options=options)
-        for index in range(file.num_record_batches):
-            yield file.get_batch(index), (index + 1) / file.num_record_batches
-        return
-    # Streams joined end to end are all read.
-    while handle.tell() < size:
-        read_to = handle.tell()
-        for batch in pa.ipc.open_stream(handle, options=options):
-            read_to = handle.tell()
-            yield batch, read_to / size
-        end = handle.tell()
-        handle.seek(end - len(_END_OF_STREAM))
-        # Arrow itself accepts a stream that stops between two batches.
-        if end == read_to or not _END_OF_STREAM.endswith(handle.read(len(_END_OF_STREAM))[-4:]):
-            raise pa.ArrowInvalid("the stream lacks its end marker")

@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from pkgutil import resolve_name
 
 from shardwright.errors import BadFile
-from shardwright.job.source import Format
+from shardwright.job.source import FORMATS
+from shardwright.sources.formats.base import Format
 
 COMPRESSED_ENDINGS = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz"}
-BY_ENDING: dict[str, Format] = {
-    **dict.fromkeys(("jsonl", "ndjson", "jsonlines", "ldjson", "jl"), "jsonl"),
-    "json": "json",
-    **dict.fromkeys(("csv", "psv"), "csv"),
-    **dict.fromkeys(("tsv", "tab"), "tsv"),
-    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
-    **dict.fromkeys(("arrow", "arrows", "feather", "ipc"), "arrow"),
-    **dict.fromkeys(("txt", "text"), "text"),
+FORMAT_BY_NAME: dict[str, Format] = {
+    name: resolve_name(f"shardwright.sources.formats.{path}")(name) for name, path in FORMATS.items()
 }
-ARROW_FILE = b"ARROW1\0\0"
+FORMAT_BY_ENDING = {ending: format for format in FORMAT_BY_NAME.values() for ending in format.endings}
+_BINARY_FORMATS = [format for format in FORMAT_BY_NAME.values() if format.is_binary]
+_TEXT_FORMATS = [format for format in FORMAT_BY_NAME.values() if not format.is_binary]
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid ")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
-_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})')
-_UNREAD = {
+_UNSUPPORTED = {
     "a zip archive or an Excel workbook": re.compile(rb"PK\x03\x04"),
     "an Excel workbook": re.compile(rb"\xd0\xcf\x11\xe0"),
     "a tar archive": re.compile(rb".{257}ustar(\x0000|  \x00)", re.DOTALL),
@@ -33,7 +30,7 @@ _UNREAD = {
 
 
 def endings(name: str) -> tuple[str, bool]:
-    """`a.JSONL.gz` gives jsonl, and that the name promises compression."""
+    """The format's ending, and whether a compression's follows it: `a.JSONL.gz` is (jsonl, True)."""
     return _endings(name.rpartition("/")[2].partition(".")[2])
 
 
@@ -46,35 +43,32 @@ def _endings(suffixes: str) -> tuple[str, bool]:
     return parts[-1] if parts else "", compressed
 
 
-def format_by_name(name: str) -> Format | None:
-    return BY_ENDING.get(endings(name)[0])
+def format_by_ending(name: str) -> Format | None:
+    return FORMAT_BY_ENDING.get(endings(name)[0])
 
 
-def binary_format(head: bytes) -> Format | None:
-    """Parquet or Arrow, whatever the name says. Refuses what is no data at all."""
+def binary_format(head: bytes, named: Format | None) -> Format | None:
+    """The binary format that the first bytes show, or else `named` if it is one. None for text."""
     if _LFS_POINTER.match(head):
         raise BadFile("the file is a Git LFS pointer, not the data", advice="Fetch it with `git lfs pull`.")
-    if head.startswith(b"PAR1\x15"):
-        return "parquet"
-    if head.startswith((ARROW_FILE, b"\xff\xff\xff\xff")):
-        return "arrow"
-    for what, magic in _UNREAD.items():
+    for format in _BINARY_FORMATS:
+        if format.recognises(head, named):
+            return format
+    for what, magic in _UNSUPPORTED.items():
         if magic.match(head):
             raise BadFile(f"the file is {what}", advice="Unpack it, or save it as JSONL, CSV or Parquet.")
-    return None
+    return named if head and named and named.is_binary else None
 
 
-def text_format(name: str, head: bytes, option: Format | None) -> Format:
-    """The format of a file that is text. `head` is UTF-8."""
-    named = format_by_name(name)
-    found = option or named
-    if found not in (None, "text") and _WEB_PAGE.match(head):
+def text_format(head: bytes, named: Format | None, given: Format | None) -> Format:
+    """The format of text that starts with `head`. `given` is the job's; `named` that, or the ending's."""
+    if not head:
+        return FORMAT_BY_NAME["text"]  # It gives no rows, whatever the options ask for.
+    if named and not named.is_free_text and _WEB_PAGE.match(head):
         raise BadFile("the file is a web page, not the data", 1, advice="Download it again, from a raw link.")
-    if option:
-        return option
-    if named in (None, "csv", "tsv") and _JSON_START.match(head):
-        return "json"
-    if named is None and head.strip():
-        advice = "Set source.format to jsonl, json, csv, tsv or text."
+    found = given or next((format for format in _TEXT_FORMATS if format.recognises(head, named)), named)
+    if found is None and head.strip():
+        *others, last = (format.name for format in _TEXT_FORMATS)
+        advice = f"Set source.format to {', '.join(others)} or {last}."
         raise BadFile("neither the name nor the content tells the file's format", advice=advice)
-    return named or "jsonl"
+    return found or FORMAT_BY_NAME["jsonl"]

@@ -1,4 +1,4 @@
-"""Inflate gzip, zstd, bzip2 and xz in bounded memory. A stream that does not end properly is an error."""
+"""Decompress gzip, zstd, bzip2 and xz in bounded memory. A stream that does not end properly is an error."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MAGIC = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
 _ADVICE = "Download or write it again."
-# zstandard cannot limit a call's output, and a byte inflates to 32 KiB at most.
+# zstandard cannot limit a call's output, and a byte decompresses to 32 KiB at most.
 _ZSTD_FEED = 4096
 _ZSTD_WINDOW = 1 << 31
 
@@ -52,7 +52,7 @@ class _Zstd:
 
 
 def _codec(name: str) -> tuple[Callable[[], Any], Any]:
-    """What makes the decompressor of one member, and what that raises for corrupt data."""
+    """A factory of decompressors, one for each member, and the error that they raise for corrupt data."""
     if name == "gzip":
         from isal import igzip_lib
 
@@ -72,7 +72,7 @@ def _codec(name: str) -> tuple[Callable[[], Any], Any]:
 
 
 def decompress(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Every member or frame in turn, at most BLOCK_BYTES at a time."""
+    """The data of every gzip member or zstd frame in turn, at most BLOCK_BYTES at a time."""
     new_member, corrupt = _codec(name)
     member = None
     # Each member's end copies the input that is left, and a file may have a member a row.

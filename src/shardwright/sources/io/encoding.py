@@ -23,7 +23,7 @@ _MARKS = {
 
 
 def find_encoding(head: bytes, option: str | None) -> tuple[str, int]:
-    """The encoding, and the length of its mark. A mark outranks the option."""
+    """The encoding, and the length of its byte order mark. A mark outranks the job's option."""
     for mark, name in _MARKS.items():
         if head.startswith(mark):
             return name, len(mark)
@@ -66,7 +66,7 @@ def is_utf8(data: bytes) -> bool:
 
 
 def not_utf8(error: UnicodeDecodeError, line: int) -> BadRow:
-    """For an `error` in decoding a row that starts on `line`."""
+    """The bad row for an `error` in decoding a row that starts on `line`."""
     return BadRow(
         f"the text is not valid UTF-8 (byte 0x{error.object[error.start]:02X})",
         line + error.object.count(b"\n", 0, error.start),

@@ -25,8 +25,9 @@ class LineChunk(NamedTuple):
     data: bytes
     # The offset of each line's last byte.
     ends: Offsets
+    # The first line's number.
     first: int
-    # False if that line end was added.
+    # False if the last line end was added.
     terminated: bool = True
 
     def numbers(self) -> Offsets:
@@ -34,6 +35,11 @@ class LineChunk(NamedTuple):
 
     def line(self, index: int) -> bytes:
         return self.data[self.ends[index - 1] + 1 if index else 0 : self.ends[index]]
+
+
+def line_end(head: bytes) -> bytes:
+    """LF, unless the file has only the lone CRs that Excel for Mac writes."""
+    return b"\r" if b"\r" in head and b"\n" not in head else b"\n"
 
 
 def find_all(data: bytes, byte: bytes) -> Offsets:
@@ -45,7 +51,7 @@ def find_all(data: bytes, byte: bytes) -> Offsets:
 
 
 def read_lines(chunks: Iterator[bytes], scan: Scan, end: bytes = b"\n") -> Iterator[LineChunk]:
-    """Keeps `reading.lines`, and gives a fault in the stream the line at which it struck."""
+    """Chunks of whole lines. Adds them to `scan.lines`, and gives an error in the stream its line."""
     try:
         for data, terminated in _whole_lines(chunks, end):
             ends = _find_line_ends(data, end)

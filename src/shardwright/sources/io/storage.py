@@ -15,6 +15,7 @@ from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.piece import SourceFile
+from shardwright.sources.scan import Scan
 
 _REQUEST_BYTES = 16 << 20
 _REQUESTS_AHEAD = 3
@@ -32,7 +33,7 @@ def is_http(url: str) -> bool:
 
 @contextmanager
 def as_os_errors() -> Iterator[None]:
-    """Gives the faults of HTTP and S3 clients the classes that a disk's have."""
+    """Raises the errors of HTTP and S3 clients as the `OSError`s that a local disk would give."""
     try:
         yield
     except Exception as error:
@@ -48,7 +49,7 @@ def as_os_errors() -> Iterator[None]:
 
 @contextmanager
 def _as_bad_file(file: SourceFile) -> Iterator[None]:
-    """Tells what another attempt would meet again from what may pass, which stays an OSError."""
+    """A missing or forbidden file is a `BadFile`. Other errors may be transient, and stay `OSError`s."""
     try:
         with as_os_errors():
             yield
@@ -74,6 +75,32 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
         yield from _fetch_ahead(filesystem, path, start, stop)
         for offset in range(stop, file.size, limits.HEAD_BYTES):
             yield from _fetch_ahead(filesystem, path, offset, min(offset + limits.HEAD_BYTES, file.size))
+
+
+def read_line_range(scan: Scan, mark_size: int) -> Iterator[bytes]:
+    """The whole lines that start within a piece's range of bytes, without the byte order mark."""
+    piece = scan.piece
+    start, scan.size = max(piece.start, mark_size), 0
+    if start >= piece.stop:
+        return
+    # A line starts at `start` only if the byte before it ends one.
+    inside = start == mark_size
+    offset = start if inside else start - 1
+    for chunk in scan.track(read_stored(piece.file, scan.source, offset, piece.stop)):
+        last = piece.stop - 1 - offset
+        offset += len(chunk)
+        first = 0
+        if not inside:
+            first = chunk.find(b"\n", 0, last) + 1
+            if not first:
+                if last <= len(chunk):
+                    return
+                continue
+            inside = True
+        if end := chunk.find(b"\n", max(last, 0)) + 1:
+            yield chunk[first:end]
+            return
+        yield chunk[first:]
 
 
 def _download(url: str, options: dict[str, Any]) -> Iterator[bytes]:

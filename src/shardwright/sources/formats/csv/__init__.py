@@ -1,1 +1,25 @@
-"""CSV and TSV."""
+"""CSV and TSV. A file is never cut, since a line end may lie within a quoted cell."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from shardwright.sources.formats.base import Content, Format
+from shardwright.sources.scan import Scan
+
+if TYPE_CHECKING:
+    from shardwright.sources.blocks import SourceBlock
+
+
+class Csv(Format):
+    endings: tuple[str, ...] = ("csv", "psv")
+    usual_delimiter = b","
+
+    def read(self, content: Content, scan: Scan) -> Iterator["SourceBlock"]:
+        from shardwright.sources.formats.csv.reader import read_csv
+
+        return read_csv(content, self.usual_delimiter, scan)
+
+
+class Tsv(Csv):
+    endings = ("tsv", "tab")
+    usual_delimiter = b"\t"

@@ -1,4 +1,4 @@
-"""CSV cells are text until every cell of their column, in every file, reads as something else."""
+"""Type inference for CSV. A column is text unless all its cells, in all files, are numbers or booleans."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BOOL = "^(true|True|TRUE|false|False|FALSE)$"
 
 
 class _ParsedCells(NamedTuple):
-    """What all of a block's cells in one column read as."""
+    """One column of a block, as the narrowest kind of value that all its cells are."""
 
     kind: str
     values: pa.Array
@@ -74,7 +74,7 @@ class CellBlock(SourceBlock):
 
 
 def _parse_cells(cells: pa.Array, first: str, decimal: str) -> _ParsedCells:
-    """The first cell rules most readings out, which spares a pass over the others."""
+    """The first cell rules most types out, which saves a pass over the others."""
     if first.lower() in ("true", "false") and pc.all(pc.match_substring_regex(cells, _BOOL)).as_py():
         return _ParsedCells(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
     if NUMBER.fullmatch(first.replace(decimal, ".")):

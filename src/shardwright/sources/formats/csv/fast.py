@@ -45,7 +45,7 @@ def misplaced_quotes(
 
 
 def parse_fast(lines: LineChunk, dialect: Dialect, width: int) -> ParsedRecords | None:
-    """The complete records, as text; None if any of them is odd."""
+    """The complete records, as text; None if any needs the exact parser."""
     data = lines.data
     octets = np.frombuffer(data, np.uint8)
     quotes = find_all(data, QUOTE) if dialect.quoted and QUOTE in data else lines.ends[:0]
@@ -85,7 +85,7 @@ def _outside(offsets: Offsets, quotes: Offsets) -> Offsets:
 
 
 def _find_delimiters(data: bytes, delimiter: bytes, quotes: Offsets) -> Offsets:
-    """Those outside quotes. In a file of quoted prose, few bytes need looking at."""
+    """The delimiters outside quotes. In a file of quoted prose, few bytes need looking at."""
     starts = np.concatenate([[0], quotes[1::2]])
     lengths = np.append(quotes[::2], len(data))[: len(starts)] - starts
     if lengths.sum() > len(data) // 10:
@@ -99,7 +99,7 @@ def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[p
     octets = np.frombuffer(data, np.uint8)
     starts, stops = edges.reshape(-1, 2).T
     empty = (starts == stops).reshape(rows, width)
-    doubled = holders = quotes[:0]
+    doubled = in_column = quotes[:0]
     if len(quotes):
         quoted = octets[starts] == QUOTE[0]
         if (octets[stops[quoted] - 1] != QUOTE[0]).any():
@@ -107,9 +107,9 @@ def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[p
         closing = quotes[1::2]
         doubled = closing[octets[closing + 1] == QUOTE[0]]
         if len(doubled) < len(stops):
-            holders = stops.searchsorted(doubled) % width
+            in_column = stops.searchsorted(doubled) % width
         else:
-            holders = np.repeat(
+            in_column = np.repeat(
                 np.arange(len(stops)) % width, np.diff(doubled.searchsorted(stops), prepend=0)
             )
         starts += quoted
@@ -117,8 +117,10 @@ def _cut_cells(data: bytes, edges: NDArray[np.int32], quotes: Offsets) -> list[p
     spans = _spans(data, edges)
     places = np.arange(0, edges.size, 2 * width, dtype=np.int32)
     has_nulls = empty.any(axis=0) if empty.any() else np.zeros(width, bool)
-    counts = np.bincount(holders, minlength=width)
-    escapes = np.split(doubled[holders.argsort(kind="stable")], counts.cumsum()[:-1]) if len(doubled) else []
+    counts = np.bincount(in_column, minlength=width)
+    escapes = (
+        np.split(doubled[in_column.argsort(kind="stable")], counts.cumsum()[:-1]) if len(doubled) else []
+    )
     columns = []
     for index in range(width):
         nulls = empty[:, index] if has_nulls[index] else None
@@ -137,7 +139,7 @@ def _spans(data: bytes, edges: NDArray[np.int32]) -> pa.Array:
 def _unescaped(
     data: bytes, edges: NDArray[np.int32], doubled: Offsets, nulls: NDArray[np.bool_] | None
 ) -> pa.Array:
-    """The first quote of each pair is one more gap, so the text is copied once and never searched."""
+    """A column's cells with each doubled quote made single, by copying the text around one of the two."""
     cuts = np.concatenate([edges.ravel(), doubled, doubled + 1], dtype=np.int32)
     cuts.sort(kind="stable")
     text = _spans(data, cuts).take(to_arrow(np.arange(0, len(cuts), 2))).buffers()[2]

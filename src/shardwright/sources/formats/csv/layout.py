@@ -1,4 +1,4 @@
-"""A CSV file's delimiter, title and header, from its first rows. A doubt is an error or a note."""
+"""Find a CSV file's delimiter, title and header from its first rows. What is unsure is an error or a note."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from shardwright.errors import BadFile
 from shardwright.sources import limits
-from shardwright.sources.content import Content, line_end
 from shardwright.sources.formats.csv.numbers import NUMBER
 from shardwright.sources.formats.csv.records import CsvRecord, Dialect, parse_records
 from shardwright.sources.io.encoding import as_raw
+from shardwright.sources.io.lines import line_end
 from shardwright.sources.scan import Scan
 
 _DELIMITERS = (b",", b"\t", b";", b"|")
@@ -42,15 +42,14 @@ class _Candidate(NamedTuple):
     agreement: float
 
 
-def find_layout(content: Content, scan: Scan) -> CsvLayout:
+def find_layout(head: bytes, usual: bytes, scan: Scan) -> CsvLayout:
+    """`head` is the file's start, and `usual` the delimiter that its format suggests."""
     options = scan.source.options
-    head = content.head
     end = line_end(_QUOTED_RUN.sub(b"", head[: 1 << 16]) if b"\r" in head else b"")
     whole = len(head) < limits.HEAD_BYTES
     head = head + end if whole else head[: head.rfind(end) + 1]
     hint = _EXCEL_HINT.match(head)
     given = options.delimiter.encode() if options.delimiter else hint and hint[1]
-    usual = b"\t" if content.format == "tsv" else b","
     start = head.find(end) + 1 if hint else 0
     delimiters = (
         [given] if given else [usual, *(other for other in _DELIMITERS if other != usual and other in head)]
@@ -96,7 +95,7 @@ def _is_title(record: CsvRecord) -> bool:
 
 
 def _choose(candidates: list[_Candidate], scan: Scan) -> _Candidate:
-    """The first trial has the usual delimiter, and stands unless another explains the rows better."""
+    """The first candidate has the usual delimiter, and is taken unless another fits the rows better."""
     usual = candidates[0]
     plausible = [
         candidate
@@ -126,12 +125,12 @@ def _choose(candidates: list[_Candidate], scan: Scan) -> _Candidate:
             candidate.width if len(candidate.records) > 2 else 0,
         ),
     )
-    rivals = {
+    fitting = {
         candidate.dialect.delimiter
         for candidate in plausible
         if candidate.agreement == 1 and not candidate.title
     }
-    if len(rivals) > 1:
+    if len(fitting) > 1:
         scan.note(
             f"the rows fit several delimiters, and {best.dialect.delimiter.decode()!r} was taken. "
             "Set source.options.delimiter to settle it."
@@ -157,7 +156,7 @@ def _numeric_columns(rows: list[CsvRecord], width: int) -> list[int]:
 
 
 def _title_is_certain(candidate: _Candidate) -> bool:
-    """Below it is what can only be a header: set off by an empty row, or words above numbers."""
+    """Whether the row below the title can only be a header: after an empty row, or words above numbers."""
     header, *rows = candidate.records[candidate.title :]
     if (
         not rows
@@ -185,7 +184,8 @@ def _count_title_records(candidate: _Candidate, head: bytes, first_line: int, sc
     if not padded and candidate.agreement < 0.9:
         return 0  # One column, and rows that are too wide.
     raise BadFile(
-        f"the first row fills one cell and line {first_line + lines} has {candidate.width}, so it may be a title",
+        f"the first row fills one cell and line {first_line + lines} has {candidate.width}, "
+        "so it may be a title",
         first_line + head.count(candidate.dialect.line_end, 0, top.start),
         as_raw(head[top.start : top.stop]),
         f"If it is, set source.options.skip_rows: {first_line + lines - 1}. If it is the header, set "
@@ -223,7 +223,7 @@ def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: b
 
 
 def _are_labels(cells: list[bytes]) -> bool:
-    """Years, or the 0, 1, 2 that pandas writes."""
+    """Whether these numbers are column names: years, or the 0, 1, 2 that pandas writes."""
     numbers = [int(cell) for cell in cells if cell.isdigit()]
     if len(numbers) < max(2, len(cells)):
         return False

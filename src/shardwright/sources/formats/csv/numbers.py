@@ -1,4 +1,4 @@
-"""Which CSV cells are plain numbers: those that a number holds with nothing lost but their notation."""
+"""Read CSV cells as numbers, where that loses nothing: `007` and a 30-digit id stay text."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SMALLEST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
 def with_decimal_point(cells: pa.Array) -> pa.Array:
-    """For a file whose decimal mark is the comma. A point there groups thousands, so it spoils its cell."""
+    """`3,5` becomes `3.5`. A point groups thousands in such a file, so its cell is made no number."""
     return pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
 
 

@@ -22,7 +22,7 @@ def is_quoted(scan: Scan, width: int) -> bool:
     """Reads ahead as far as it takes, so that the answer is one for the whole file."""
     ahead = scan.look_ahead()
     evidence = _QuotingEvidence(width)
-    # Reading meets a fault in the stream again, with its line.
+    # The reader gets the same error later, and reports it with its line.
     with suppress(BadFile):
         for lines in read_lines(open_content(ahead).chunks, ahead):
             evidence.add(lines)
@@ -41,7 +41,7 @@ def is_quoted(scan: Scan, width: int) -> bool:
 @dataclass
 class _QuotingEvidence:
     width: int
-    # What only a writer that quotes leaves: doubled quotes, and lone CRs within quotes.
+    # Signs of quoting: doubled quotes, and lone CRs within quotes.
     signs: int = 0
     misplaced: bool = False
     inside: bool = False

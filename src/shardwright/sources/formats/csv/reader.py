@@ -13,10 +13,10 @@ from shardwright.errors import BadFile, BadRow
 from shardwright.job.units import counted
 from shardwright.sources import limits
 from shardwright.sources.blocks import distinct_names
-from shardwright.sources.content import Content
+from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.csv.cells import CellBlock
 from shardwright.sources.formats.csv.fast import ParsedRecords, parse_fast
-from shardwright.sources.formats.csv.layout import find_layout
+from shardwright.sources.formats.csv.layout import CsvLayout, find_layout
 from shardwright.sources.formats.csv.quoting import is_quoted
 from shardwright.sources.formats.csv.records import QUOTE, CsvRecord, parse_records
 from shardwright.sources.io.encoding import as_raw, not_utf8
@@ -26,19 +26,19 @@ from shardwright.sources.scan import Scan
 _QUOTE_ADVICE = "If the file never quotes its cells, set source.options.quoted: false."
 
 
-def read_csv(content: Content, scan: Scan) -> Iterator[CellBlock]:
-    table = _CsvReader(content, scan)
+def read_csv(content: Content, usual_delimiter: bytes, scan: Scan) -> Iterator[CellBlock]:
+    reader = _CsvReader(find_layout(content.head, usual_delimiter, scan), scan)
     # Lines that start with a record whose quoted cell is still open.
     waiting: list[bytes] = []
     first, size, tried = scan.lines + 1, 0, 0
     ends: list[Offsets] = []
-    for lines in read_lines(content.chunks, scan, table.dialect.line_end):
+    for lines in read_lines(content.chunks, scan, reader.dialect.line_end):
         waiting.append(lines.data)
         ends.append(lines.ends + size)
         size += len(lines.data)
         # Waiting for twice as much keeps the work on a huge cell linear.
         if size >= min(2 * tried, limits.MAX_ROW_BYTES):
-            rest = yield from table.read(_joined(waiting, ends, first), final=False)
+            rest = yield from reader.read(_joined(waiting, ends, first), final=False)
             waiting, ends, first = [rest.data] * bool(rest.data), [rest.ends], rest.first
             size = tried = len(rest.data)
             if size > limits.MAX_ROW_BYTES:
@@ -46,7 +46,7 @@ def read_csv(content: Content, scan: Scan) -> Iterator[CellBlock]:
                     first, f"A quote on this line may never be closed. {_QUOTE_ADVICE}"
                 )
     if waiting:
-        yield from table.read(_joined(waiting, ends, first), final=True)
+        yield from reader.read(_joined(waiting, ends, first), final=True)
 
 
 def _joined(parts: list[bytes], ends: list[Offsets], first: int) -> LineChunk:
@@ -54,9 +54,9 @@ def _joined(parts: list[bytes], ends: list[Offsets], first: int) -> LineChunk:
 
 
 class _CsvReader:
-    def __init__(self, content: Content, scan: Scan) -> None:
+    def __init__(self, layout: CsvLayout, scan: Scan) -> None:
         self._scan = scan
-        self._layout = find_layout(content, scan)
+        self._layout = layout
         self.dialect = self._layout.dialect
         self._quoting_undecided = self.dialect.delimiter == b"\t" and scan.source.options.quoted is None
         self._names: list[str] = []

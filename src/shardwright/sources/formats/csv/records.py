@@ -1,4 +1,4 @@
-"""The exact CSV parser. It defines the rules; the fast one is used only where it must agree."""
+"""The exact CSV parser. It defines the rules; `fast` is used only where it gives the same result."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from shardwright.sources.blocks import SourceBlock
 from shardwright.sources.formats.json.values import JsonRow, too_deep
 from shardwright.sources.scan import Scan
 
-# Cells for each value that is there.
+# Rows are sparse if their table has more than this many cells for each key that they have.
 _SPARSE_FROM = 4
 
 
@@ -46,7 +46,7 @@ class _RowsByColumn(Mapping[str, list[Any]]):
     def __init__(self, rows: list[JsonRow], wanted: list[str] | None) -> None:
         self._count = len(rows)
         names = _names_in(rows, wanted)
-        # The rows that have each key; none are listed if the values are one for each row.
+        # For sparse rows, the indices of those that have each key. Otherwise empty.
         self.places: dict[str, list[int]] = {}
         if len(rows) * len(names) <= _SPARSE_FROM * sum(map(len, rows)):
             self.present = {name: [row.get(name) for row in rows] for name in names}
@@ -71,7 +71,7 @@ class _RowsByColumn(Mapping[str, list[Any]]):
 
 
 class RowsBlock(SourceBlock):
-    """Parsed rows, observed once. `wanted` leaves out the other keys."""
+    """A block of parsed JSON objects. With `wanted`, only those keys are columns."""
 
     columns: _RowsByColumn
 
@@ -110,7 +110,7 @@ class RowsBlock(SourceBlock):
 
 
 class BlockMaker:
-    """Holds parsed rows to the limits on columns and nesting."""
+    """Makes blocks of parsed rows, and enforces the limits on columns and nesting."""
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
@@ -128,7 +128,7 @@ class BlockMaker:
                     raise limits.too_many_columns(line)
         self._seen = seen
         if self._scan.is_look_ahead:
-            return  # It only counts the keys.
+            return  # A look ahead only counts the keys.
         step = max(1, limits.BLOCK_CELLS // max(1, len(seen)))
         for start in range(0, len(rows), step):
             some = slice(start, start + step)

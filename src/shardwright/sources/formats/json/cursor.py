@@ -34,7 +34,7 @@ class JsonCursor:
         self._at = 0
         self._ended = False
         self._stream_fault: BadFile | None = None
-        # The line of `_counted`, and how much of the line at the buffer's start is gone.
+        # The line number at offset `_counted`, and how many characters of the first line were dropped.
         self._line, self._counted, self._columns_gone = scan.lines + 1, 0, 0
 
     def line(self) -> int:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from shardwright.errors import BadFile, excerpt
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.content import Content, open_content
+from shardwright.sources.content import open_content
+from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.json.blocks import BlockMaker
 from shardwright.sources.formats.json.cursor import JsonCursor, JsonValue
 from shardwright.sources.formats.json.values import not_an_object, scan_value, skip_space
@@ -18,7 +19,7 @@ from shardwright.sources.scan import Scan
 _VALUES_SAMPLED = 16
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _BEFORE_OBJECT = re.compile(r"[ \t\r\n]*(?=\{)")
-# Under such a key lie a file's rows; under another, such as `messages`, a part of its one row.
+# Keys whose array is a file's rows, and keys whose array is one row's conversation.
 _ROW_KEYS = {"data", "rows", "records", "items", "examples", "instances", "samples", "entries", "results"}
 _TURN_KEYS = {"messages", "conversation", "conversations", "turns", "dialog", "dialogue"}
 
@@ -43,7 +44,7 @@ def count_line_rows(head: bytes) -> int | None:
 
 
 def _starts_a_document(text: str, start: int, line_end: int, error: Exception) -> bool:
-    """Tells a first value that is long or broken from a broken first line."""
+    """Whether a first value that did not parse spans lines, and is not just a broken line of JSONL."""
     if text[start] == "[" or text[start:line_end].strip() == "{":
         return True
     if not isinstance(error, json.JSONDecodeError):
@@ -54,9 +55,7 @@ def _starts_a_document(text: str, start: int, line_end: int, error: Exception) -
 
 def find_rows_key(content: Content, scan: Scan) -> str | None:
     """The key that holds the rows, if the file is one object that leaves no doubt of it."""
-    if scan.source.options.field is not None:
-        return scan.source.options.field
-    if content.format != "json" or not content.head.lstrip().startswith(b"{"):
+    if not content.head.lstrip().startswith(b"{"):
         return None
     ahead = scan.look_ahead()
     cursor = JsonCursor(open_content(ahead).chunks, ahead)
@@ -65,7 +64,7 @@ def find_rows_key(content: Content, scan: Scan) -> str | None:
         if cursor.peek():
             return None
     except BadFile:
-        return None  # Reading meets it again, and knows whether it is a row's fault or the file's.
+        return None  # The reader gets the same error, and knows whether the row or the file is bad.
     lists = [key for key, found in holds_objects.items() if found and key not in _TURN_KEYS]
     if len(lists) == 1 and (lists[0].lower() in _ROW_KEYS or len(holds_objects) == 1):
         others = _listed([key for key in holds_objects if key != lists[0]])
@@ -142,7 +141,7 @@ def _top_level_rows(cursor: JsonCursor) -> Iterator[JsonValue]:
 
 
 def _elements(cursor: JsonCursor) -> Iterator[JsonValue]:
-    """An array that starts with a string is one of texts."""
+    """The next array's elements. If the first is a string, strings become rows with the column `text`."""
     of_texts = None
     for _ in cursor.items():
         for value in [*cursor.values(_COMMA), cursor.value()]:

@@ -26,7 +26,7 @@ _MAX_LINE_BYTES = 1_000_000
 
 
 def parse_fast(lines: LineChunk, schema: pa.Schema) -> pa.Table | None:
-    """One row for each line, or None if exactness cannot be shown."""
+    """One row for each line, or None if the result might differ from the exact parser's."""
     if not len(schema) or JSON in schema.types or not _is_an_object_a_line(lines):
         return None
     try:

@@ -54,7 +54,7 @@ def read_json_lines(chunks: Iterator[bytes], scan: Scan) -> Iterator[SourceBlock
 
 
 class _KnownTypes:
-    """The types of the rows so far. The fast parser adds none, so it cannot change a column's type."""
+    """Runs the fast parser with the types of the rows so far, so that it cannot change a column's type."""
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
@@ -84,7 +84,7 @@ class _KnownTypes:
 
 
 def _sample(lines: LineChunk) -> Shape:
-    """The shape of the first lines; an empty one if any of them is odd."""
+    """The shape of the first lines; an empty one if any of them needs the exact parser."""
     count = min(SAMPLE_LINES, int(lines.ends.searchsorted(limits.HEAD_BYTES)))
     try:
         rows = [_decode(lines.line(index)) for index in range(count)]

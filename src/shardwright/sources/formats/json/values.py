@@ -1,4 +1,4 @@
-"""What every JSON layout shares: the exact parser, its one repair, and its faults."""
+"""What every JSON layout shares: the exact parser, the repair of lone surrogates, and error messages."""
 
 from __future__ import annotations
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock
-from shardwright.sources.content import Content, line_end, piece_chunks
+from shardwright.sources.formats.base import Content
 from shardwright.sources.io.encoding import is_utf8, not_utf8
-from shardwright.sources.io.lines import LineChunk, find_all, read_lines
+from shardwright.sources.io.lines import LineChunk, find_all, line_end, read_lines
 from shardwright.sources.scan import Scan
 
 # A row's first line, and its text.
@@ -23,7 +23,7 @@ def ends_lines_with_cr(head: bytes) -> bool:
 
 
 def read_text(content: Content, scan: Scan) -> Iterator[SourceBlock]:
-    chunks = piece_chunks(content, scan)
+    chunks = content.piece_chunks(scan)
     sample_by = scan.source.options.sample_by
     if sample_by != "document" and ends_lines_with_cr(content.head):
         scan.note("the file has no LF, so each CR was taken for a line end.")
@@ -33,8 +33,8 @@ def read_text(content: Content, scan: Scan) -> Iterator[SourceBlock]:
         for lines in stream:
             yield from _line_blocks(lines, scan)
     else:
-        for samples in _paragraphs(stream) if sample_by == "paragraph" else _document(stream):
-            yield from _blocks(samples, scan)
+        for rows in _paragraphs(stream) if sample_by == "paragraph" else _document(stream):
+            yield from _blocks(rows, scan)
 
 
 def _without_crs(lines: LineChunk) -> bytes:
@@ -54,11 +54,11 @@ def _line_blocks(lines: LineChunk, scan: Scan) -> Iterator[SourceBlock]:
     yield SourceBlock({"text": texts}, lines.numbers(), lambda index: texts[index].as_py())
 
 
-def _blocks(samples: list[_TextRow], scan: Scan) -> Iterator[SourceBlock]:
+def _blocks(rows: list[_TextRow], scan: Scan) -> Iterator[SourceBlock]:
     texts, numbers = [], []
-    for number, sample in samples:
+    for number, row in rows:
         try:
-            texts.append(sample.decode())
+            texts.append(row.decode())
             numbers.append(number)
         except UnicodeDecodeError as error:
             scan.bad_row(not_utf8(error, number))
