@@ -63,7 +63,7 @@ outcomes = {"schema": job_json_schema()["$defs"]}
 for name, job in json.loads(sys.argv[1]).items():
     try:
         result = build({"output": f"cache/{name}"} | job)
-        outcomes[name] = {"rows": rows_of(f"cache/{name}"), "shards_built": result.shards_built}
+        outcomes[name] = {"rows": rows_of(f"cache/{name}"), "shards_built": result.shards["built"]}
     except ShardwrightError as error:
         outcomes[name] = str(error)
 print(json.dumps(outcomes))

@@ -68,7 +68,7 @@ def _is_binary(head: bytes) -> bool:
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """The head, and the whole stream. An error after some bytes is left to the reader, who knows its line."""
+    """The head, and the whole stream. An error past the start is left to the reader, which knows its line."""
     taken: list[bytes] = []
     size = 0
     fault = None

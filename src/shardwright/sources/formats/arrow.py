@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from shardwright.sources.formats.base import Content, Format
+from shardwright.sources.formats.base import Blocks, Content, Format
 from shardwright.sources.scan import Scan
 
 if TYPE_CHECKING:
-    from shardwright.sources.blocks import SourceBlock
     from shardwright.sources.formats.columnar import BatchesWithProgress, TrackedFile
 
 _FILE_START = b"ARROW1\0\0"
@@ -24,7 +22,7 @@ class Arrow(Format):
     def recognises(self, head: bytes, named: Format | None) -> bool:
         return head.startswith((_FILE_START, b"\xff\xff\xff\xff"))
 
-    def read(self, content: Content, scan: Scan) -> Iterator[SourceBlock]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.columnar import read_columnar
 
         return read_columnar(content, scan, _batches)

@@ -18,6 +18,8 @@ from shardwright.sources.scan import Scan
 if TYPE_CHECKING:
     from shardwright.sources.blocks import SourceBlock
 
+Blocks = Iterator["SourceBlock"]
+
 
 @dataclass(frozen=True)
 class Content:
@@ -67,7 +69,7 @@ class Format(ABC):
         return []
 
     @abstractmethod
-    def read(self, content: Content, scan: Scan) -> Iterator[SourceBlock]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         """The rows of `scan.piece` in order, in blocks of a few megabytes that are never empty.
 
         Adds the lines that it passes to `scan.lines`, gives a row that it cannot read to

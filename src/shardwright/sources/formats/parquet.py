@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 from shardwright.sources import limits
-from shardwright.sources.formats.base import Content, Format
+from shardwright.sources.formats.base import Blocks, Content, Format
 from shardwright.sources.io.storage import is_remote
 from shardwright.sources.piece import Piece
 from shardwright.sources.scan import Scan
 
 if TYPE_CHECKING:
-    from shardwright.sources.blocks import SourceBlock
     from shardwright.sources.formats.columnar import BatchesWithProgress, TrackedFile
 
 _FIRST_BATCH_ROWS = 16
@@ -44,7 +42,7 @@ class Parquet(Format):
             for index, (start, stop) in enumerate(pairwise([*edges, len(sizes)]))
         ]
 
-    def read(self, content: Content, scan: Scan) -> Iterator[SourceBlock]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.columnar import read_columnar
 
         return read_columnar(content, scan, _batches)

@@ -1,20 +1,14 @@
 """CSV and TSV. A file is never cut, since a line end may lie within a quoted cell."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from shardwright.sources.formats.base import Content, Format
+from shardwright.sources.formats.base import Blocks, Content, Format
 from shardwright.sources.scan import Scan
-
-if TYPE_CHECKING:
-    from shardwright.sources.blocks import SourceBlock
 
 
 class Csv(Format):
     endings: tuple[str, ...] = ("csv", "psv")
     usual_delimiter = b","
 
-    def read(self, content: Content, scan: Scan) -> Iterator["SourceBlock"]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.csv.reader import read_csv
 
         return read_csv(content, self.usual_delimiter, scan)

@@ -1,17 +1,12 @@
 """JSON and JSON Lines. Either reads any layout; they differ over a file that holds a single object."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from shardwright.errors import BadFile
-from shardwright.sources.formats.base import Content, Format, cut_by_bytes
+from shardwright.sources.formats.base import Blocks, Content, Format, cut_by_bytes
 from shardwright.sources.piece import Piece
 from shardwright.sources.scan import Scan
-
-if TYPE_CHECKING:
-    from shardwright.sources.blocks import SourceBlock
 
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("(?:[^"\\\n]|\\.)*"\s*:|\})')
 _MANY_KEYS = 1000
@@ -34,7 +29,7 @@ class JsonLines(Format):
                 return cut_by_bytes(scan.piece.file, shard_size)
         return []
 
-    def read(self, content: Content, scan: Scan) -> Iterator["SourceBlock"]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.content import open_content
 
         keys: set[str] = set()
@@ -49,7 +44,7 @@ class JsonLines(Format):
                             pass
             yield block
 
-    def _read_layout(self, content: Content, scan: Scan) -> Iterator["SourceBlock"]:
+    def _read_layout(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.json import documents, lines
 
         if scan.piece.count == 1:

@@ -1,14 +1,8 @@
 """Plain text, in the column `text`."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from shardwright.sources.formats.base import Content, Format, cut_by_bytes
+from shardwright.sources.formats.base import Blocks, Content, Format, cut_by_bytes
 from shardwright.sources.piece import Piece
 from shardwright.sources.scan import Scan
-
-if TYPE_CHECKING:
-    from shardwright.sources.blocks import SourceBlock
 
 
 class Text(Format):
@@ -21,7 +15,7 @@ class Text(Format):
         by_line = scan.source.options.sample_by == "line" and not ends_lines_with_cr(content.head)
         return cut_by_bytes(scan.piece.file, shard_size) if content.as_stored and by_line else []
 
-    def read(self, content: Content, scan: Scan) -> Iterator["SourceBlock"]:
+    def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.text.reader import read_text
 
         return read_text(content, scan)
