@@ -18,7 +18,7 @@ from shardwright.job.units import counted, format_size
 from shardwright.shard.records import BUILD_VERSION
 from shardwright.shard.stages import Stage, make_stages
 from shardwright.sources.cutting import cut
-from shardwright.sources.listing import list_files
+from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps

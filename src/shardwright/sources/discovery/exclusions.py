@@ -1,0 +1,84 @@
+"""Which files in a folder or a glob are not data, and are left out."""
+
+from __future__ import annotations
+
+import re
+
+from shardwright.sources.formats.detection import FORMAT_BY_ENDING, FORMAT_BY_NAME, endings
+
+_PROJECT_FILES = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|requirements|(md5|sha\d+)sums?|checksums?)"
+    r"(\.(txt|md|rst|cff))?",
+    re.IGNORECASE,
+)
+_METADATA_FILES = re.compile(
+    r"(dataset[_-](infos?|dict|metadata)|metadata|state|stats|config|schema|manifest|job|tokenizer|croissant|datapackage)\.json",
+    re.IGNORECASE,
+)
+_NEVER_DATA = {
+    "py",
+    "pyc",
+    "ipynb",
+    "sh",
+    "yaml",
+    "yml",
+    "toml",
+    "lock",
+    "crc",
+    "md5",
+    "sha256",
+    "tmp",
+    "bak",
+}
+_NEVER_DATA |= {"png", "jpg", "jpeg", "gif", "svg", "pdf", "crdownload", "incomplete", "swp"}
+
+
+def is_hidden(name: str, *, is_folder: bool) -> bool:
+    """Spark's and Python's own files start with `_`. A file with a data format's ending is data even so."""
+    if name.startswith("_"):
+        return is_folder or endings(name)[0] not in FORMAT_BY_ENDING
+    return name.startswith((".", "~$"))
+
+
+def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -> dict[str, str]:
+    """The paths to leave out, and why. `option` is `source.format`; `ending_given`, a glob like `*.md`."""
+    left_out: dict[str, str] = {}
+    ending_of = {path: endings(path)[0] for path in paths}
+
+    def leave(reason: str, chosen: list[str]) -> None:
+        left_out.update(dict.fromkeys(chosen, reason))
+        for path in chosen:
+            del ending_of[path]
+
+    def leave_unless_all(reason: str, chosen: list[str]) -> None:
+        if len(chosen) < len(ending_of):
+            leave(reason, chosen)
+
+    leave("not data", [path for path in paths if _PROJECT_FILES.fullmatch(path.rpartition("/")[2])])
+    if not ending_given:
+        leave("not data", [path for path, ending in ending_of.items() if ending in _NEVER_DATA])
+    described = [
+        path
+        for path, ending in ending_of.items()
+        if ending == "json" and _METADATA_FILES.fullmatch(path.rpartition("/")[2])
+    ]
+    leave_unless_all("describes the data", described)
+    if ending_given:
+        return left_out
+    if option:
+        given = FORMAT_BY_NAME[option]
+        if fitting := set(filter(given.accepts_ending, set(ending_of.values()))):
+            # A name with no ending, such as part-00000, says nothing against the format.
+            others = [
+                path for path, ending in ending_of.items() if ending.isalpha() and ending not in fitting
+            ]
+            leave(f"not named as {option}", others)
+        return left_out
+    leave_unless_all(
+        "no known format", [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING]
+    )
+    free_text = {ending for ending, format in FORMAT_BY_ENDING.items() if format.is_free_text}
+    leave_unless_all(
+        "text beside files of rows", [path for path, ending in ending_of.items() if ending in free_text]
+    )
+    return left_out
