@@ -130,8 +130,8 @@ def test_scalars_mean_what_they_look_like(load):
     )
     assert (job.source.paths, job.output.path) == ({"train": ["1.10"]}, "2024-01-01")
     assert job.source.storage_options == {"anon": False, "secret": "0123", "token": "1e5"}
-    assert job.steps[0].select_columns == ["no", "on", "2024", "007", "true"]
-    call = job.steps[1].map
+    assert job.steps[0].settings == ["no", "on", "2024", "007", "true"]
+    call = job.steps[1].settings
     assert (call.batched, call.version) == (True, "1.10")
     assert call.fn_kwargs == {"rate": 0.001, "at": "03:00", "by": {1: "a"}}
 
@@ -152,7 +152,7 @@ def test_variable_is_a_value_and_never_yaml(load, monkeypatch):
         "steps: [{map: {fn: a.py:b, fn_kwargs: {n: ${COUNT}, text: '${COUNT}'}}}]\n"
     )
     assert (job.source.paths["train"], job.output.path) == (["a: {b} #${COUNT}/4"], "${COUNT}/x")
-    assert (job.run.workers, job.steps[0].map.fn_kwargs) == (4, {"n": 4, "text": "4"})
+    assert (job.run.workers, job.steps[0].settings.fn_kwargs) == (4, {"n": 4, "text": "4"})
 
 
 def test_overrides_reach_into_lists_and_short_forms(load):
@@ -166,8 +166,12 @@ def test_overrides_reach_into_lists_and_short_forms(load):
         "output=*/x",
         "schedule.timezone=Europe/Oslo",
     )
-    assert (job.run.workers, job.steps[0].filter, job.steps[2].dedup.method) == (4, "text = 'a: #b'", "near")
-    assert (job.steps[1].map.fn, job.steps[1].map.batch_size) == ("steps.py:clean", 10)
+    assert (job.run.workers, job.steps[0].settings, job.steps[2].settings.method) == (
+        4,
+        "text = 'a: #b'",
+        "near",
+    )
+    assert (job.steps[1].settings.fn, job.steps[1].settings.batch_size) == ("steps.py:clean", 10)
     assert (job.source.paths, job.source.columns, job.output.path) == ({"train": ["data"]}, ["a", "b"], "*/x")
     assert (job.schedule.cron, job.schedule.timezone) == ("0 3 * * *", "Europe/Oslo")
 
@@ -198,8 +202,8 @@ def test_dict_may_hold_paths_and_functions_and_is_not_changed(tmp_path):
         "steps": [{"filter": len}, {"map": {"fn": len, "fn_kwargs": arguments}}],
     }
     job = load_job(given, ["steps.1.map.fn_kwargs.n=1"])
-    assert (job.source.paths["train"], job.steps[0].filter.fn) == ([str(tmp_path)], len)
-    assert job.steps[1].map.fn_kwargs == {"where": tmp_path, "pair": (1, 2), "n": 1}
+    assert (job.source.paths["train"], job.steps[0].settings.fn) == ([str(tmp_path)], len)
+    assert job.steps[1].settings.fn_kwargs == {"where": tmp_path, "pair": (1, 2), "n": 1}
     assert "n" not in arguments
 
 

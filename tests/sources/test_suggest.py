@@ -35,7 +35,7 @@ def test_conversations_get_the_chat_step_and_the_path_is_written_as_asked(tmp_pa
     text = suggest_job("a.jsonl", "out", written_as="../a.jsonl")
     assert "turns: list<struct<from: string, value: string>>" in text
     job = load_job(write(tmp_path / "job.yaml", re.sub(r"(?m)^# (steps:|  - )", r"\1", text)))
-    assert (job.source.paths, job.steps[1].chat.column) == ({"train": ["../a.jsonl"]}, "turns")
+    assert (job.source.paths, job.steps[1].settings.column) == ({"train": ["../a.jsonl"]}, "turns")
 
 
 def test_fault_in_the_data_is_a_comment_that_names_the_option(tmp_path):

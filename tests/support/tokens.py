@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.convert import from_values
-from shardwright.job.steps import ChatSettings, TokenizeSettings
 from shardwright.steps.base import Batch
-from shardwright.steps.tokens.chat import Chat
+from shardwright.steps.tokens.chat import Chat, ChatSettings
 from shardwright.steps.tokens.files import read_tokenizer
-from shardwright.steps.tokens.tokenize import Tokenize
+from shardwright.steps.tokens.tokenize import Tokenize, TokenizeSettings
 
 GPT2 = "openai-community/gpt2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.errors import JobError
-from shardwright.job.steps import ChatSettings
-from shardwright.steps.tokens.chat import Chat
+from shardwright.steps.tokens.chat import Chat, ChatSettings
 from support.chat_templates import SENTENCEPIECE_STYLES, STYLE_TOKENS, STYLES, THINKING
 from support.jobs import build, rows_of, write_jsonl
 from support.tokens import (

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardwright.errors import StepError
-from shardwright.job.steps import PackSettings
 from shardwright.steps.base import Batch
 from shardwright.steps.tokens import pack
 from shardwright.steps.tokens.bins import fill_rows
+from shardwright.steps.tokens.pack import PackSettings
 from support.jobs import build, rows_of, write_jsonl
 from support.tokens import Shard
 

@@ -5,9 +5,8 @@ import pyarrow as pa
 import pytest
 
 from shardwright.errors import JobError, ShardwrightError, StepError
-from shardwright.job.steps import TokenizeSettings
 from shardwright.steps.tokens import engine
-from shardwright.steps.tokens.tokenize import Tokenize
+from shardwright.steps.tokens.tokenize import Tokenize, TokenizeSettings
 from support.jobs import build, rows_of, write_jsonl
 from support.tokens import (
     BERT,

@@ -8,18 +8,16 @@ from pathlib import Path
 import pytest
 
 from shardwright.errors import JobError
-from shardwright.job.steps import TokenizeSettings
 from shardwright.steps.tokens.files import read_tokenizer
-from shardwright.steps.tokens.tokenize import Tokenize
+from shardwright.steps.tokens.tokenize import Tokenize, TokenizeSettings
 from support.tokens import GPT2, SMOL, copy_of, ids_of
 
 MAKE_STEP = """
 import sys
-from shardwright.job.steps import TokenizeSettings
 from shardwright.steps.tokens import chat, hub, pack, tokenize
 
 hub.LISTING_SECONDS = float(sys.argv[2])
-step = tokenize.Tokenize(TokenizeSettings(tokenizer=sys.argv[1]), ".")
+step = tokenize.Tokenize(tokenize.TokenizeSettings(tokenizer=sys.argv[1]), ".")
 print(step.fingerprint()[-1], *sorted({"tokenizers", "jinja2", "huggingface_hub.hf_api"} & set(sys.modules)))
 """
 

@@ -5,16 +5,17 @@ import inspect
 from itertools import pairwise
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from shardwright.job.checks import Affix, Allowed, Forbidden, Maximum, Minimum, Pattern
 from shardwright.job.model import Job
 from shardwright.job.settings import Settings
-from shardwright.job.steps import Share
+from shardwright.job.steps import StepEntry, model_of_all_steps
+from shardwright.steps.registry import STEPS, step_class
 
 _NULL = {"type": "null"}
-_TEXT = {"type": "string"}
+_NOTES = ("title", "description", "default")
 # A variable may stand for a value of any type.
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+(:-.*)?\}"}
 
@@ -23,8 +24,10 @@ class _WithDocstrings(GenerateJsonSchema):
     """pydantic's `use_attribute_docstrings` would parse the source at every import, in every worker."""
 
     def model_schema(self, schema: Any) -> dict[str, Any]:
-        found = super().model_schema(schema)
         model = schema["cls"]
+        found = super().model_schema(schema)
+        if model is model_of_all_steps():
+            return found  # It has no source, and its fields have their descriptions.
         for cls in reversed([cls for cls in model.__mro__ if issubclass(cls, Settings)]):
             for name, text in _attribute_docstrings(cls).items():
                 key = model.model_fields[name].alias or name
@@ -45,12 +48,9 @@ def _attribute_docstrings(cls: type) -> dict[str, str]:
 def job_json_schema() -> dict[str, Any]:
     """The model's own schema, with the short forms that its validators spell out."""
     schema = Job.model_json_schema(schema_generator=_WithDocstrings)
-    definitions = schema["$defs"]
-    step = definitions["StepSettings"] | {"minProperties": 1, "maxProperties": 1}
-    step["properties"]["map"]["anyOf"].append(_TEXT)
-    definitions["StepSettings"] = {"anyOf": [step, {"const": "dedup"}]}
-    shares = definitions["SplitSettings"]
-    shares["additionalProperties"] = TypeAdapter(Share).json_schema()
+    del schema["$defs"][StepEntry.__name__]
+    definitions = schema["$defs"] = dict(sorted((schema["$defs"] | _step_definitions()).items()))
+    schema["properties"]["steps"]["items"] = {"$ref": "#/$defs/StepSettings"}
     for check in (Minimum, Maximum, Allowed, Forbidden, Pattern, Affix):
         arguments = definitions[check.__name__]
         [own] = arguments.pop("required")
@@ -62,9 +62,33 @@ def job_json_schema() -> dict[str, Any]:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_allow_variables(schema)}
 
 
+def _step_definitions() -> dict[str, Any]:
+    """`StepSettings`, which is a step as it is written, and the definitions that it refers to."""
+    step = model_of_all_steps().model_json_schema(schema_generator=_WithDocstrings)
+    definitions: dict[str, Any] = step.pop("$defs")
+    step |= {"minProperties": 1, "maxProperties": 1}
+    for kind in STEPS:
+        if key := step_class(kind).short_for:
+            setting = definitions[step_class(kind).settings_type.__name__]["properties"][key]
+            bare_value = {name: value for name, value in setting.items() if name not in _NOTES}
+            step["properties"][kind]["anyOf"].append(bare_value)
+    bare_names = [{"const": kind} for kind in STEPS if _needs_no_settings(step_class(kind).settings_type)]
+    return definitions | {"StepSettings": {"anyOf": [step, *bare_names]}}
+
+
+def _needs_no_settings(settings_type: Any) -> bool:
+    if not (isinstance(settings_type, type) and issubclass(settings_type, Settings)):
+        return False
+    try:
+        settings_type()
+    except ValidationError:
+        return False
+    return True
+
+
 def _either(schema: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     """Editors look for the help text at the top."""
-    notes = {key: schema[key] for key in ("title", "description", "default") if key in schema}
+    notes = {key: schema[key] for key in _NOTES if key in schema}
     return notes | {"anyOf": [{key: value for key, value in schema.items() if key not in notes}, other]}
 
 

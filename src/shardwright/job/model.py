@@ -12,7 +12,7 @@ from shardwright.job.checks import SchemaSettings
 from shardwright.job.secrets import environment_secrets, find_secrets, redact
 from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size, short_for
 from shardwright.job.source import Source
-from shardwright.job.steps import StepSettings
+from shardwright.job.steps import StepEntry
 
 
 class Output(Settings):
@@ -90,7 +90,7 @@ class Job(Settings):
     name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "job"
     """By default, the stem of the job file."""
     source: Annotated[Source, short_for("paths", str | list[str] | Source)]
-    steps: list[StepSettings] = Field(default_factory=list)
+    steps: list[StepEntry] = Field(default_factory=list)
     """What is done to the rows, in order."""
     checks: Annotated[str, Field(min_length=1)] | SchemaSettings | None = Field(default=None, alias="schema")
     """pandera's YAML form, inline or as a path, or file.py:name for a schema or model."""

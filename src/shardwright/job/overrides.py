@@ -8,9 +8,9 @@ from typing import Any
 from shardwright.errors import JobError, printable
 from shardwright.job.document import Document, KeyPath
 from shardwright.job.yaml_reader import parse_yaml
+from shardwright.steps.registry import STEPS, step_class
 
-# The key for which a bare value stands.
-_SHORT_FOR = {"source": "paths", "output": "path", "schedule": "cron", "map": "fn", "filter": "fn"}
+_SHORT_FOR = {"source": "paths", "output": "path", "schedule": "cron"}
 _QUOTED = re.compile(r"""'([^']|'')*'|"([^"\\]|\\.)*\"""")
 
 
@@ -61,9 +61,16 @@ def _spelt_out(value: Any, path: KeyPath, place: str) -> Any:
         return [] if path == ("steps",) else {}
     if in_step and len(path) == 2 and isinstance(value, str):
         return {value: {}}
-    is_condition = path[-1] == "filter" and isinstance(value, str)
-    if len(path) == (3 if in_step else 1) and path[-1] in _SHORT_FOR and not is_condition:
-        return value if isinstance(value, dict) else {_SHORT_FOR[path[-1]]: value}
+    if key := _short_for(path):
+        return value if isinstance(value, dict) else {key: value}
     if not isinstance(value, dict | list):
         raise JobError(f"{place}: {'.'.join(map(str, path))} is a single value, with no keys in it")
     return value
+
+
+def _short_for(path: KeyPath) -> str | None:
+    """The key for which a bare value at `path` stands, if any."""
+    name = str(path[-1])
+    if path[0] == "steps" and len(path) == 3 and name in STEPS:
+        return step_class(name).short_for
+    return _SHORT_FOR.get(name) if len(path) == 1 else None

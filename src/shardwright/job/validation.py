@@ -14,6 +14,7 @@ from shardwright.errors import JobError, excerpt
 from shardwright.job.document import Document, KeyPath
 from shardwright.job.secrets import environment_secrets, find_secrets, looks_secret, redact
 from shardwright.job.settings import Settings
+from shardwright.job.steps import StepEntry, model_of_all_steps
 
 Model = TypeVar("Model", bound=Settings)
 
@@ -93,10 +94,13 @@ def _messages(
             if all(other == path and rival["type"] in _EXPECTED for other, rival in rivals):
                 wanted = ", or ".join(dict.fromkeys(_EXPECTED[rival["type"]] for _, rival in rivals))
                 found = _describe(fault["input"], path, document)
-                yield document.message(path, f"expected {wanted}, found {found}{_share_hint(path)}")
+                yield document.message(
+                    path, f"expected {wanted}, found {found}{_extra_key_hint(model, path)}"
+                )
         elif kind != "extra_forbidden":
             yield document.message(
-                path, _problem(fault, _describe(fault["input"], path, document)) + _share_hint(path)
+                path,
+                _problem(fault, _describe(fault["input"], path, document)) + _extra_key_hint(model, path),
             )
 
 
@@ -119,11 +123,14 @@ def _problem(fault: ErrorDetails, found: str) -> str:
     return fault["msg"].replace("Input should be", "expected")
 
 
-def _share_hint(path: KeyPath) -> str:
-    """Any key of `split` may name a split, so a misspelt one shows as a wrong share."""
-    if path[2:3] != ("split",) or len(path) != 4 or path[3] in ("by", "seed"):
+def _extra_key_hint(root: type[Settings], path: KeyPath) -> str:
+    """In a step that takes any key, as `split` does, a misspelt setting shows as a wrong value."""
+    if path[:1] != ("steps",) or len(path) != 4:
         return ""
-    return "".join(f". Did you mean {near!r}?" for near in _nearest(str(path[3]), ["by", "seed"]))
+    keys = _keys(model for model in _models_at(root, path[:3]) if model.model_config["extra"] == "allow")
+    if path[3] in keys:
+        return ""
+    return "".join(f". Did you mean {near!r}?" for near in _nearest(str(path[3]), keys))
 
 
 def _describe(value: object, path: KeyPath, document: Document) -> str:
@@ -164,6 +171,8 @@ def _keys(models: Iterable[type[Settings]]) -> list[str]:
 
 
 def _models_in(annotation: Any) -> list[type[Settings]]:
+    if annotation is StepEntry:
+        return [model_of_all_steps()]
     if isinstance(annotation, type) and not get_args(annotation) and issubclass(annotation, Settings):
         return [annotation]
     return list(dict.fromkeys(model for part in get_args(annotation) for model in _models_in(part)))

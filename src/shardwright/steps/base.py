@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -71,18 +72,36 @@ class StepContext(Workspace, Protocol):
 
 
 class Step(ABC):
-    """Made once from the job, pickled, and copied for each shard.
+    """Turns batches of rows into batches of rows. To add one, subclass this and list it in `registry.STEPS`.
 
-    Making one is quick and imports nothing heavy, since a run with nothing to do makes them all.
-    What is slow to build belongs in a per-process cache.
+    A step is made once from the job, pickled, and copied for each shard. Importing its module and
+    making it must be quick, since a run with nothing to do does both. So import a heavy library
+    inside the method that needs it, and keep what is slow to build in a per-process cache.
     """
 
     # The key in the job file.
     kind: str
+    # What stands under that key: a `Settings` class, or any other type that pydantic can validate.
+    settings_type: ClassVar[Any]
+    # The key's help text in editors, where no `Settings` class gives one by its docstring.
+    description: ClassVar[str | None] = None
+    # The setting that a bare value stands for: with "fn", `map: a.py:f` means `map: {fn: a.py:f}`.
+    short_for: ClassVar[str | None] = None
     # Whether it makes new rows out of those it gets, so that fewer rows does not mean dropped ones.
     reshapes = False
     # If set, the build cuts and joins batches to this many rows, or fewer if they are large.
     batch_rows: int | None = None
+
+    @classmethod
+    def expand_short_form(cls, value: object) -> object:
+        """What the job has under the key, in the form of `settings_type`. May raise ValueError."""
+        return value if cls.short_for is None or isinstance(value, dict) else {cls.short_for: value}
+
+    @classmethod
+    def from_settings(cls, settings: Any, base: Path) -> Step:
+        """Calls `__init__` with the validated settings and the folder at which relative paths start."""
+        make: Callable[..., Step] = cls
+        return make(settings, base)
 
     @property
     def label(self) -> str:

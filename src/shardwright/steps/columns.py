@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Annotated
 
 import pyarrow as pa
+from pydantic import Field
 
 from shardwright.errors import JobError, StepError
+from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
 
 
@@ -20,6 +23,7 @@ class SelectColumns(Step):
     """Keep these columns, in this order."""
 
     kind = "select_columns"
+    settings_type = Annotated[Names, Field(min_length=1)]
 
     def __init__(self, names: Sequence[str], base: Path) -> None:
         self._names = list(dict.fromkeys(names))
@@ -37,6 +41,7 @@ class SelectColumns(Step):
 
 class RemoveColumns(Step):
     kind = "remove_columns"
+    settings_type = Names
 
     def __init__(self, names: Sequence[str], base: Path) -> None:
         self._names = sorted(set(names))
@@ -59,6 +64,7 @@ class RenameColumns(Step):
     """All names change at once, so two columns can swap theirs."""
 
     kind = "rename_columns"
+    settings_type = dict[str, Annotated[str, Field(min_length=1)]]
 
     def __init__(self, renames: Mapping[str, str], base: Path) -> None:
         self._renames = dict(renames)

@@ -1,57 +1,66 @@
-"""From a job's settings to its steps."""
+"""Every kind of step, and the way from a job's settings to its steps.
+
+Loading a job imports this module, so it imports a step only when a job names it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from shardwright.errors import JobError
-from shardwright.job.model import Job
-from shardwright.steps.base import Step
 
-# Each class is called with its settings and the job's folder. Only the modules in use are imported.
-_CLASSES = {
-    "filter": "sql.SqlFilter",
-    "add": "sql.Add",
-    "select_columns": "columns.SelectColumns",
-    "remove_columns": "columns.RemoveColumns",
-    "rename_columns": "columns.RenameColumns",
-    "map": "user.map.Map",
-    "filter_fn": "user.filter.FunctionFilter",
-    "dedup": "dedup.step.Dedup",
-    "split": "split.Split",
-    "tokenize": "tokens.tokenize.Tokenize",
-    "chat": "tokens.chat.Chat",
-    "pack": "tokens.pack.Pack",
+if TYPE_CHECKING:
+    from shardwright.job.model import Job
+    from shardwright.steps.base import Step
+
+# The class for each key of the job file. Messages and the JSON Schema list the keys in this order.
+STEPS = {
+    "filter": "shardwright.steps.sql:SqlFilter",
+    "add": "shardwright.steps.sql:Add",
+    "select_columns": "shardwright.steps.columns:SelectColumns",
+    "remove_columns": "shardwright.steps.columns:RemoveColumns",
+    "rename_columns": "shardwright.steps.columns:RenameColumns",
+    "map": "shardwright.steps.user.map:Map",
+    "dedup": "shardwright.steps.dedup.step:Dedup",
+    "split": "shardwright.steps.split:Split",
+    "tokenize": "shardwright.steps.tokens.tokenize:Tokenize",
+    "chat": "shardwright.steps.tokens.chat:Chat",
+    "pack": "shardwright.steps.tokens.pack:Pack",
 }
+
+
+def step_class(kind: str) -> type[Step]:
+    module, _, name = STEPS[kind].partition(":")
+    found: type[Step] = getattr(import_module(module), name)
+    return found
 
 
 def make_steps(job: Job) -> list[Step]:
     """The job's steps in order, and last those that check its `schema`."""
     steps: list[Step] = []
     for entry in job.steps:
-        settings = getattr(entry, entry.kind)
-        kind = "filter_fn" if entry.kind == "filter" and not isinstance(settings, str) else entry.kind
-        module, _, name = _CLASSES[kind].rpartition(".")
-        with _placed(job, len(steps)):
-            steps.append(getattr(import_module(f"shardwright.steps.{module}"), name)(settings, job.base))
+        with _naming_the_line(job, len(steps)):
+            steps.append(step_class(entry.kind).from_settings(entry.settings, job.base))
     if job.checks is not None:
         from shardwright.steps.schema.step import schema_steps
 
-        with _placed(job, len(steps)):
+        with _naming_the_line(job, len(steps)):
             steps += schema_steps(job.checks, job.base)
     return steps
 
 
 def check_steps(job: Job, steps: Sequence[Step]) -> None:
+    """Raise JobError for the first fault in a step that shows without reading any data."""
     for index, step in enumerate(steps):
-        with _placed(job, index):
+        with _naming_the_line(job, index):
             step.check()
 
 
 @contextmanager
-def _placed(job: Job, index: int) -> Iterator[None]:
+def _naming_the_line(job: Job, index: int) -> Iterator[None]:
     try:
         yield
     except JobError as error:

@@ -4,17 +4,59 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
-from shardwright.job.source import DEFAULT_SPLIT
-from shardwright.job.steps import SplitSettings
+from shardwright.job.settings import Settings, Whole
+from shardwright.job.source import DEFAULT_SPLIT, SplitName
+from shardwright.job.steps import Names
+from shardwright.job.units import parse_share_or_count
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
 from shardwright.steps.hashing import Hashes, hash_column, hash_rows, hash_text, mix
 
 # Where a row lies is no part of it: a copy in another file must fall into the same split.
 _ORIGIN = ("_file", "_line")
+
+
+def _percent(value: object) -> object:
+    return parse_share_or_count(value) if isinstance(value, str) and value.endswith("%") else value
+
+
+_Fraction = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[_Fraction, BeforeValidator(_percent, json_schema_input_type=_Fraction | str)]
+
+
+def _describe_shares(schema: dict[str, Any]) -> None:
+    """pydantic's JSON Schema leaves out the type of the extra keys."""
+    schema["additionalProperties"] = TypeAdapter(Share).json_schema()
+
+
+class SplitSettings(Settings):
+    """Move shares of `train` to other splits. Every other key names a split and its share."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_describe_shares)
+    __pydantic_extra__: dict[SplitName, Share] = Field(init=False)
+
+    by: Names | None = None
+    """The column whose hash decides; by default the whole row."""
+    seed: Whole = 0
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return dict(self.__pydantic_extra__)
+
+    @model_validator(mode="after")
+    def _shares_leave_a_rest(self) -> Self:
+        if not self.shares:
+            raise ValueError("name a split and its share, such as validation: 0.01")
+        if "train" in self.shares:
+            raise ValueError("train keeps what the other splits leave: give only their shares")
+        if sum(self.shares.values()) >= 1:
+            raise ValueError("the shares add up to 1 or more, which leaves nothing for train")
+        return self
 
 
 class Split(Step):
@@ -25,6 +67,7 @@ class Split(Step):
     """
 
     kind = "split"
+    settings_type = SplitSettings
 
     def __init__(self, settings: SplitSettings, base: Path) -> None:
         self._shares = settings.shares

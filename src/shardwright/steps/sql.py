@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import pyarrow as pa
+from pydantic import Field
 
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.steps.base import Batch, Step, StepContext
+from shardwright.steps.user.settings import CallSettings
 
 if TYPE_CHECKING:
     from shardwright.steps.expressions.program import Program
+
+_FUNCTION_IN_FILE = re.compile(r"[\w./~-]+\.py:[\w.]+")
 
 
 def _compile(sql: str, schema: pa.Schema) -> Program:
@@ -54,9 +59,29 @@ class _SqlStep(Step):
 
 
 class SqlFilter(_SqlStep):
-    """Keep the rows for which the condition is true; null is not."""
+    """Keep the rows for which the condition is true; null is not.
+
+    The same key also takes a function, for which `from_settings` makes a `FunctionFilter` instead.
+    """
 
     kind = "filter"
+    settings_type = str | CallSettings
+    description = "Keep the rows for which an SQL condition or a function holds."
+
+    @classmethod
+    def expand_short_form(cls, value: object) -> object:
+        if isinstance(value, dict) and not value:
+            raise ValueError("filter needs a condition, such as score > 0.5, or {fn: file.py:name}")
+        is_function = callable(value) or (isinstance(value, str) and _FUNCTION_IN_FILE.fullmatch(value))
+        return {"fn": value} if is_function else value
+
+    @classmethod
+    def from_settings(cls, settings: str | CallSettings, base: Path) -> Step:
+        if isinstance(settings, str):
+            return cls(settings, base)
+        from shardwright.steps.user.filter import FunctionFilter
+
+        return FunctionFilter(settings, base)
 
     def __init__(self, condition: str, base: Path) -> None:
         self._condition = condition
@@ -82,6 +107,8 @@ class Add(_SqlStep):
     """Each expression sees the columns as those before it left them."""
 
     kind = "add"
+    settings_type = Annotated[dict[str, str | bool | int | float], Field(min_length=1)]
+    description = "New or replaced columns, from SQL expressions."
 
     def __init__(self, columns: Mapping[str, str | bool | int | float], base: Path) -> None:
         self._names = list(columns)

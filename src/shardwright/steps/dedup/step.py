@@ -3,22 +3,40 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Literal, Self
 
 import pyarrow as pa
+from pydantic import model_validator
 
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
-from shardwright.job.steps import DedupSettings
+from shardwright.job.settings import Settings, Similarity
 from shardwright.steps.base import StepContext, require_columns
 from shardwright.steps.dedup.minhash import Signatures, sign
 from shardwright.steps.dedup.sieve import CopySieve
 from shardwright.steps.hashing import Hashes, hash_column, hash_text
 
 
+class DedupSettings(Settings):
+    """Keep the first copy of each text."""
+
+    column: str = "text"
+    method: Literal["exact", "near"] = "exact"
+    threshold: Similarity = 0.8
+    """For near: the Jaccard similarity of word 5-grams from which a text is a copy."""
+
+    @model_validator(mode="after")
+    def _threshold_needs_near(self) -> Self:
+        if "threshold" in self.model_fields_set and "method" not in self.model_fields_set:
+            raise ValueError("threshold needs method: near")
+        return self
+
+
 class Dedup(CopySieve):
     """Within each split, keep the first copy in source order. Null or empty text is never a copy."""
 
     kind = "dedup"
+    settings_type = DedupSettings
 
     def __init__(self, settings: DedupSettings, base: Path) -> None:
         self._column = settings.column

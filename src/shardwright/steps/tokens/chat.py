@@ -19,7 +19,7 @@ from shardwright.cache.manifest import StepReport
 from shardwright.columns.convert import to_values
 from shardwright.columns.shape import JSON
 from shardwright.errors import JobError, StepError
-from shardwright.job.steps import ChatSettings
+from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
 from shardwright.steps.tokens.conversation import Unusable, read_messages, read_tools, without_nulls
 from shardwright.steps.tokens.ragged import Ragged
@@ -34,10 +34,22 @@ _SAMPLE = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content
 _compiled: dict[tuple[str, str], dict[str, TurnFinder]] = {}
 
 
+class ChatSettings(Settings):
+    """Replace a column of conversations by input_ids and assistant_masks."""
+
+    tokenizer: str
+    """A hub name, a folder or a tokenizer.json."""
+    column: str = "messages"
+    template: str | None = None
+    """A Jinja template or the path of one; by default the tokenizer's own."""
+    max_length: Positive | None = None
+
+
 class Chat(Step):
     """Replace conversations by `input_ids` and `assistant_masks`, which is 1 where the assistant speaks."""
 
     kind = "chat"
+    settings_type = ChatSettings
 
     def __init__(self, settings: ChatSettings, base: str | Path) -> None:
         self._column = settings.column

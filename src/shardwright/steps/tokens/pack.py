@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.cache.manifest import StepReport
 from shardwright.errors import JobError, StepError
-from shardwright.job.steps import PackSettings
+from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, CarryOverStep, StepContext
 from shardwright.steps.tokens.bins import fill_rows
 from shardwright.steps.tokens.documents import Documents
@@ -30,6 +30,13 @@ _RETRIED_ROWS = 32
 _PARTS_KEPT = 64
 
 
+class PackSettings(Settings):
+    """Join documents into rows of at most `length` tokens."""
+
+    length: Positive
+    method: Literal["concat", "best_fit"] = "concat"
+
+
 class Pack(CarryOverStep):
     """Join documents into rows of at most `length` tokens, and lose none.
 
@@ -37,6 +44,7 @@ class Pack(CarryOverStep):
     """
 
     kind = "pack"
+    settings_type = PackSettings
 
     def __init__(self, settings: PackSettings, base: str | Path) -> None:
         if settings.length > MAX_LENGTH:

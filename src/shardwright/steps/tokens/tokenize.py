@@ -15,7 +15,7 @@ from shardwright.columns.convert import to_values
 from shardwright.columns.shape import JSON
 from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import JobError, StepError
-from shardwright.job.steps import TokenizeSettings
+from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
 from shardwright.steps.tokens.ragged import Ragged
 from shardwright.steps.tokens.tokenizer import Tokenizer, replace_column, with_columns
@@ -26,10 +26,25 @@ if TYPE_CHECKING:
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.null(), JSON)
 
 
+class TokenizeSettings(Settings):
+    """Replace a text column by input_ids."""
+
+    tokenizer: str
+    """A hub name, a folder or a tokenizer.json."""
+    column: str = "text"
+    add_special_tokens: bool = True
+    eos: bool | str = True
+    """Add the end token unless it is already last; a string names it."""
+    max_length: Positive | None = None
+    split_special_tokens: bool = False
+    """Keep text that spells a special token as text."""
+
+
 class Tokenize(Step):
     """Replace a text column by `input_ids`, the ids that transformers gives."""
 
     kind = "tokenize"
+    settings_type = TokenizeSettings
 
     def __init__(self, settings: TokenizeSettings, base: str | Path) -> None:
         self._settings = settings

@@ -14,9 +14,9 @@ from shardwright.cache.layout import digest
 from shardwright.columns.block import Block
 from shardwright.columns.convert import to_rows
 from shardwright.errors import SetupError, ShardwrightError
-from shardwright.job.steps import CallSettings
 from shardwright.steps.base import Batch, Step, StepContext
 from shardwright.steps.user.code import UserCode, UserObject, user_traceback
+from shardwright.steps.user.settings import CallSettings
 
 # By step, so that a class is built once per worker in each run.
 _loaded: dict[UUID, Callable[[Any], Any]] = {}

@@ -9,18 +9,29 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import transposed
 from shardwright.errors import DataError
-from shardwright.job.steps import MapSettings
+from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, StepContext, require_columns
 from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
 from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_columns
+from shardwright.steps.user.settings import CallSettings
+
+
+class MapSettings(CallSettings):
+    """Update the columns with what a function returns."""
+
+    remove_columns: Names = Field(default_factory=list)
+    """Input columns to drop after the call."""
 
 
 class Map(UserCall):
     kind = "map"
+    settings_type = MapSettings
+    short_for = "fn"
     reshapes = True
 
     def __init__(self, settings: MapSettings, base: Path) -> None:

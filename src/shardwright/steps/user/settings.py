@@ -1,0 +1,47 @@
+"""The settings that `map` and `filter: {fn}` share."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainValidator, model_validator
+
+from shardwright.job.settings import Positive, Settings
+
+BatchFormat = Literal["python", "arrow", "polars", "pandas", "numpy"]
+
+
+def _function(value: object) -> object:
+    if isinstance(value, str):
+        module, _, name = value.rpartition(":")
+        if module and all(part.isidentifier() for part in name.split(".")):
+            return value
+    elif callable(value):
+        return value
+    found = repr(value) if isinstance(value, str) else "this"
+    raise ValueError(f"{found} does not name a function: write file.py:name or package.module:name")
+
+
+Function = Annotated[str | Callable[..., Any], PlainValidator(_function, json_schema_input_type=str)]
+
+
+class CallSettings(Settings):
+    """A call of the user's function."""
+
+    fn: Function
+    """file.py:name or package.module:name."""
+    batched: bool = False
+    """Give the function a batch of rows instead of one."""
+    batch_size: Positive = 1000
+    """The most rows in a batch."""
+    format: BatchFormat = "python"
+    """What a batch is made of."""
+    fn_kwargs: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """Passed to the function, or to the class when it is built."""
+    version: str | int | float | None = None
+    """Change it to rebuild after a change that the code does not show."""
+
+    @model_validator(mode="after")
+    def _format_needs_batches(self) -> Self:
+        if self.format != "python" and not self.batched:
+            raise ValueError(f"format: {self.format} needs batched: true")
+        return self
