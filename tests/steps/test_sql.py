@@ -125,6 +125,35 @@ def test_integers_are_exact_or_fail_and_never_wrap(a, b, sql):
             program.run(table)
 
 
+@pytest.mark.parametrize(
+    ("sql", "arrow", "small", "result"),
+    [
+        ("array_transform(a, lambda x: x + x)", pa.int64(), [1, None], [2, None]),
+        ("array_transform(a, lambda x: x * x + 1)", pa.int8(), [3], [10]),
+        ("array_filter(a, lambda x: x * 2 > 2)", pa.int64(), [1, 2], [2]),
+        ("array_transform(a, lambda x: array_sum(x))", pa.list_(pa.int64()), [[1, 2]], [3]),
+        (
+            "array_transform(a, lambda x: array_transform(x::BIGINT[], lambda y: y * 2))",
+            pa.list_(pa.int64()),
+            [[1]],
+            [[2]],
+        ),
+    ],
+)
+def test_integers_in_a_lambda_never_wrap(sql, arrow, small, result):
+    large = [[2**62, 2**62]] if pa.types.is_list(arrow) else [2 ** (arrow.bit_width - 2)]
+    table = pa.table({"a": pa.array([small, large], pa.list_(arrow))})
+    program = compile_expression(sql, table.schema)
+    assert program.run(table.slice(0, 1)).to_pylist() == [result]
+    with pytest.raises(RowFault, match="overflows"):
+        program.run(table)
+
+
+def test_field_named_like_an_operator_is_a_field():
+    table = pa.table({"meta": [{"Div": 1}]})
+    assert compile_expression("meta.Div", table.schema).run(table).to_pylist() == [1]
+
+
 def test_filter_drops_null_and_leaves_other_columns_alone(tmp_path):
     result = build(job_of(tmp_path, [TABLE], [{"filter": "n > 3.5"}]))
     assert sw.open_dataset(result.output).schema == TABLE.schema

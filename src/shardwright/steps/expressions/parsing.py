@@ -7,13 +7,18 @@ import re
 import polars as pl
 
 from shardwright.errors import JobError
-from shardwright.steps.expressions.tree import (
+from shardwright.steps.expressions.polars_compat import (
     POLARS_ERRORS,
     Node,
-    function_of,
+    Op,
     inputs_of,
-    kind_of,
+    is_regex_search,
+    name_in,
+    op_of,
+    parses_time_without_format,
     reason,
+    require_known_polars,
+    require_no_hidden_arithmetic,
     to_expression,
     to_tree,
     walk,
@@ -35,6 +40,7 @@ _OTHER_ROWS = re.compile(r"\bselect\b|\)\s*over\b")
 
 def parse(sql: str) -> Node:
     """Raises JobError for anything but one expression over one row."""
+    require_known_polars()
     bare = _TOKEN.sub(_without_text, sql).lower()
     if _CLOCK.search(bare):
         raise JobError(f"{sql!r} reads the clock, so no two runs would agree. Write the date itself.")
@@ -51,26 +57,27 @@ def parse(sql: str) -> Node:
             _try_pattern(node)
     except POLARS_ERRORS as error:
         raise JobError(f"{sql!r} is not an SQL expression that polars knows: {reason(error)}") from None
-    if any(kind_of(node) == "Selector" for node in walk(tree)):
+    if any(op_of(node) is Op.SEVERAL_COLUMNS for node in walk(tree)):
         raise JobError(f"{sql!r} stands for several columns. Name each one.")
-    if kind_of(tree) == "Alias" and not _parses(f"({spelt}\n)"):
+    if op_of(tree) is Op.ALIAS and not _parses(f"({spelt}\n)"):
         # polars takes a stray last word for an alias, so that `n > 10k` would mean `n > 10`.
         raise JobError(
-            f"{sql!r} has {tree['Alias'][1]!r} left over at its end. An operator is missing, or a "
+            f"{sql!r} has {name_in(tree)!r} left over at its end. An operator is missing, or a "
             "column's name with a space in it needs double quotes."
         )
-    if any(kind_of(node) in ("Agg", "Len", "Explode", "Over", "SubPlan") for node in walk(tree)):
+    if any(op_of(node) is Op.OTHER_ROWS for node in walk(tree)):
         raise _not_row_by_row(sql)
     if any(map(_guesses_format, walk(tree))):
         raise JobError(
             f"{sql!r} would guess a date format from other rows. Give the format, as in "
             "DATE(day, '%Y-%m-%d') or STRPTIME(time, '%Y-%m-%d %H:%M:%S')."
         )
+    require_no_hidden_arithmetic(sql, tree)
     return tree
 
 
 def require_row_by_row(sql: str, expression: pl.Expr, schema: pl.Schema) -> None:
-    """polars' own verdict, which needs the types, on whatever `parse` has let through."""
+    """Ask polars whether each value depends on its row alone. That needs the types, which `parse` lacks."""
     # Beside a column, a constant counts as one value for each row.
     beside = pl.struct(expression.alias("value"), pl.col(schema.names()[-1]).alias("other"))
     if not beside.meta.is_row_separable(schema=schema):
@@ -99,17 +106,14 @@ def _parses(sql: str) -> bool:
 
 def _try_pattern(node: Node) -> None:
     """A wrong regular expression would otherwise fail every row."""
-    if function_of(node)[:2] == ["StringExpr", "Contains"] and not function_of(node)[2]["literal"]:
+    if is_regex_search(node):
         pattern = inputs_of(node)[1]
-        if kind_of(pattern) == "Literal":
+        if op_of(pattern) is Op.CONSTANT:
             pl.select(pl.lit("").str.contains(to_expression(pattern)))
 
 
 def _guesses_format(node: Node) -> bool:
-    function = function_of(node)
-    if function[:2] != ["StringExpr", "Strptime"] or function[2][1]["format"] is not None:
-        return False
-    return any(kind_of(part) == "Column" for part in walk(node))
+    return parses_time_without_format(node) and any(op_of(part) is Op.COLUMN for part in walk(node))
 
 
 def _not_row_by_row(sql: str) -> JobError:

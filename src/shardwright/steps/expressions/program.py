@@ -1,8 +1,9 @@
-"""An expression fitted to a schema, so that it gives the right value or fails."""
+"""An SQL expression compiled for one schema. It gives the right value or fails, and never overflows."""
 
 from __future__ import annotations
 
 import json
+from copy import deepcopy
 from functools import lru_cache
 from typing import Any
 
@@ -17,21 +18,26 @@ from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.steps.base import require_columns
 from shardwright.steps.expressions.parsing import parse, require_row_by_row
-from shardwright.steps.expressions.tree import (
+from shardwright.steps.expressions.polars_compat import (
+    INT128,
     POLARS_ERRORS,
     Node,
-    function_of,
+    Op,
+    column_named,
     inputs_of,
-    kind_of,
+    is_function,
+    is_strict_cast,
+    lambda_of,
+    name_in,
+    op_of,
+    overflowed_bits,
     reason,
     set_inputs,
+    set_lambda,
     to_expression,
     to_tree,
 )
 
-_CAN_OVERFLOW = {"Plus", "Minus", "Multiply", "Mul", "Abs", "Negate", "IntDiv"}
-_DIVIDES = {"Div", "TrueDivide", "IntDiv", "Rem"}
-_NULL_TESTS = (["Boolean", "IsNull"], ["Boolean", "IsNotNull"])
 # A column of ones, which also gives the frame its height when the expression uses no other.
 _ONES = "shardwright ones"
 
@@ -62,8 +68,8 @@ class Program:
             require_columns(schema, self._used)
         except StepError as error:
             quotes = """ For a text, put single quotes inside YAML's own: "'text'"."""
-            raise StepError(f"{error}{quotes if kind_of(tree) == 'Column' else ''}") from None
-        self._copied = self._used[0] if kind_of(tree) == "Column" else None
+            raise StepError(f"{error}{quotes if op_of(tree) is Op.COLUMN else ''}") from None
+        self._copied = self._used[0] if op_of(tree) is Op.COLUMN else None
         if self._copied is not None:
             self.type = schema.field(self._copied).type
             return
@@ -90,8 +96,8 @@ class Program:
         try:
             return conform(self._evaluate(self._frame(table)), self.type)
         except POLARS_ERRORS as error:
-            overflow = "`i128` to `i64`" in str(error)
-            cause = "an integer overflows 64 bits. Cast it to DOUBLE first." if overflow else reason(error)
+            bits = overflowed_bits(error)
+            cause = f"an integer overflows {bits} bits. Cast it to DOUBLE first." if bits else reason(error)
             raise RowFault(f"{self._sql!r} fails: {cause}") from None
 
     def _evaluate(self, frame: pl.DataFrame) -> Column:
@@ -107,11 +113,11 @@ class Program:
     def _reach_into_json(self, node: Node, as_text: bool) -> Node:
         """A JSON value has no one type, so it may only be cast, as `->>` does, or tested for null."""
         inner, keys = node, list[str]()
-        while function_of(inner)[:2] == ["StructExpr", "FieldByName"]:
-            keys.insert(0, function_of(inner)[2])
+        while op_of(inner) is Op.FIELD:
+            keys.insert(0, name_in(inner))
             inner = inputs_of(inner)[0]
-        if kind_of(inner) == "Column" and self._schema.field(inner["Column"]).type == JSON:
-            column = inner["Column"]
+        if op_of(inner) is Op.COLUMN and self._schema.field(name_in(inner)).type == JSON:
+            column = name_in(inner)
             if not as_text:
                 raise StepError(
                     f"{self._sql!r} uses {column!r}, which is stored as JSON since its values have no one "
@@ -120,50 +126,67 @@ class Program:
                 )
             name = "->".join([column, *map(repr, keys)])
             self._json_texts[name] = column, keys
-            return {"Column": name}
-        as_text = kind_of(node) == "Cast" or function_of(node) in _NULL_TESTS
+            return column_named(name)
+        as_text = op_of(node) in (Op.CAST, Op.NULL_TEST)
         set_inputs(node, [self._reach_into_json(child, as_text) for child in inputs_of(node)])
         return node
 
     def _guard(self, node: Node) -> Node:
-        """Mend, from the leaves up, each place where polars would give a wrong value or none."""
+        """Rewrite, from the leaves up, each node for which polars would give a wrong value or none."""
         set_inputs(node, [self._guard(child) for child in inputs_of(node)])
         inputs = [to_expression(child) for child in inputs_of(node)]
         types = [self._type_of(child) for child in inputs_of(node)]
-        function = function_of(node)
+        op = op_of(node)
+        if lambda_of(node) is not None:
+            # A lambda that does not fit its list fails here, as it was written.
+            self._empty.with_columns(to_expression(node).alias(_ONES))
+            self._guard_lambda(node, types)
 
         def taking(*changed: pl.Expr) -> pl.Expr:
             set_inputs(node, [to_tree(expression) for expression in changed])
             return to_expression(node)
 
-        if kind_of(node) == "Ternary" and types[0] == pl.Null:
+        if op is Op.CASE and types[0] == pl.Null:
             return to_tree(taking(inputs[0].cast(pl.Boolean), *inputs[1:]))
-        if kind_of(node) == "Cast" and types[0] == pl.String and self._type_of(node).is_temporal():
+        if op is Op.CAST and types[0] == pl.String and self._type_of(node).is_temporal():
             if self._type_of(node) != pl.Date:
                 raise StepError(f"{self._sql!r} casts text to a time. Use STRPTIME(text, 'format').")
-            return to_tree(inputs[0].str.to_date("%Y-%m-%d", strict=node["Cast"]["options"] == "Strict"))
-        if not function or not inputs:
+            return to_tree(inputs[0].str.to_date("%Y-%m-%d", strict=is_strict_cast(node)))
+        if not is_function(node) or not inputs:
             return node
         if pl.Null in types and not self._works(node):
             return to_tree(pl.lit(None))
-        if function[:2] == ["StructExpr", "FieldByName"] and not self._works(node):
-            raise StepError(f"{self._sql!r} asks for the field {function[2]!r}, which no row has.")
-        operator, integers = str(function[-1]), all(dtype.is_integer() for dtype in types)
-        if operator in _CAN_OVERFLOW and integers:
-            return to_tree(taking(*(operand.cast(pl.Int128) for operand in inputs)).cast(pl.Int64))
-        if function == ["ListExpr", "Sum"] and isinstance(types[0], pl.List) and types[0].inner.is_integer():
-            return to_tree(taking(inputs[0].cast(pl.List(pl.Int128))).cast(pl.Int64))
-        if function[0] == "Pow" and types[0].is_integer():
+        if op is Op.FIELD and not self._works(node):
+            raise StepError(f"{self._sql!r} asks for the field {name_in(node)!r}, which no row has.")
+        if wide := _wide_inputs(node, types):
+            return to_tree(taking(*wide).cast(pl.Int64))
+        if op is Op.POWER and types[0].is_integer():
             return to_tree(taking(inputs[0].cast(pl.Float64), *inputs[1:]))
-        if operator in _DIVIDES and types[1].is_numeric() and not inputs[1].meta.root_names():
+        if op in (Op.DIVIDE, Op.INTEGER_DIVIDE) and types[1].is_numeric() and not inputs[1].meta.root_names():
             # polars multiplies by a constant's reciprocal, so that 49 / 49 is not 1; not so by a column's.
             return to_tree(taking(inputs[0], inputs[1] * pl.col(_ONES)))
         return node
 
+    def _guard_lambda(self, node: Node, input_types: list[pl.DataType]) -> None:
+        """If `node` applies a lambda to each item of a list, make an overflow in that lambda fail."""
+        if (body := lambda_of(node)) is not None and isinstance(input_types[0], pl.List | pl.Array):
+            set_lambda(node, self._guard_in_lambda(body, input_types[0].inner))
+
+    def _guard_in_lambda(self, node: Node, item_type: Any) -> Node:
+        """Results keep the type that polars gives them, so that a list of token ids stays narrow."""
+        set_inputs(node, [self._guard_in_lambda(child, item_type) for child in inputs_of(node)])
+        types = [self._type_of(_with_null_item(child, item_type)) for child in inputs_of(node)]
+        self._guard_lambda(node, types)
+        if not (wide := _wide_inputs(node, types)):
+            return node
+        dtype = self._type_of(_with_null_item(node, item_type))
+        set_inputs(node, [to_tree(expression) for expression in wide])
+        return to_tree(to_expression(node).cast(dtype))
+
     def _widened(self, node: Node, written: Node) -> pl.Expr:
         """Integers come out as int64, as the readers give them, unless a cast asks for another type."""
         dtype = self._type_of(node)
-        asked = kind_of(written) == "Cast" and dtype != pl.Int128
+        asked = op_of(written) is Op.CAST and dtype != INT128
         keep = asked or not dtype.is_integer() or dtype == pl.UInt64
         return to_expression(node) if keep else to_expression(node).cast(pl.Int64, strict=True)
 
@@ -176,6 +199,25 @@ class Program:
         except POLARS_ERRORS:
             return False
         return True
+
+
+def _wide_inputs(node: Node, types: list[pl.DataType]) -> list[pl.Expr]:
+    """For arithmetic on integers, its inputs in 128 bits, where it cannot wrap round. Otherwise none."""
+    op = op_of(node)
+    if op in (Op.ARITHMETIC, Op.INTEGER_DIVIDE) and all(dtype.is_integer() for dtype in types):
+        return [to_expression(child).cast(INT128) for child in inputs_of(node)]
+    if op is Op.LIST_SUM and isinstance(types[0], pl.List) and types[0].inner.is_integer():
+        return [to_expression(inputs_of(node)[0]).cast(pl.List(INT128))]
+    return []
+
+
+def _with_null_item(node: Node, item_type: Any) -> Node:
+    """A copy of a part of a lambda that has a type outside it: a typed null stands for the argument."""
+    if op_of(node) is Op.LAMBDA_ARGUMENT:
+        return to_tree(pl.lit(None).cast(item_type))
+    copy = deepcopy(node)
+    set_inputs(copy, [_with_null_item(child, item_type) for child in inputs_of(node)])
+    return copy
 
 
 def _text_at(value: Any, keys: list[str]) -> str | None:

@@ -16,7 +16,7 @@ from shardwright.columns.convert import to_values
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
-from shardwright.steps.expressions.tree import POLARS_ERRORS, reason
+from shardwright.steps.expressions.polars_compat import POLARS_ERRORS, reason
 from shardwright.steps.schema.rules import BuiltIn
 
 _ON_TEXT = ("str_matches", "str_contains", "str_startswith", "str_endswith", "str_length")
