@@ -10,14 +10,14 @@ import pytest
 
 import shardwright as sw
 from shardwright.cache.store import RemoteStore
-from shardwright.reading.storage import patience
+from shardwright.reading.storage import retries
 from support.caches import ids_of, make_cache, numbered
 from support.services import wait_for
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(patience, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(retries, "_PAUSES", (0, 0, 0))
 
 
 @pytest.fixture

@@ -10,15 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from shardwright.steps.dedup import judging, minhash, shuffle
-from shardwright.steps.dedup.shuffle import Limits
+from shardwright.steps.dedup import comparison, minhash, shuffle
+from shardwright.steps.dedup.shuffle import WorkLimits
 from shardwright.steps.dedup.words import hash_words
 from support.jobs import build, rows_of, write_jsonl
 from support.steps import job_of, planted_pairs, spaced, through, unspaced
 
 NEAR = {"dedup": {"method": "near"}}
 BOTH = pytest.mark.parametrize("step", ["dedup", NEAR], ids=["exact", "near"])
-TINY = Limits(load_bytes=2048, fan=3, small_job_bytes=0)
+TINY = WorkLimits(load_bytes=2048, fan_out=3, small_job_bytes=0)
 
 
 def rows(*texts):
@@ -90,9 +90,32 @@ def test_exact_takes_any_column_and_near_says_that_it_needs_text(tmp_path):
 def test_partitioned_exact_dedup_equals_a_set(files):
     texts = [[str(number) for number in numbers] for numbers in files]
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(judging, "LIMITS", TINY)
+        patch.setattr(comparison, "LIMITS", TINY)
         found = kept(job_of(Path(folder), [rows(*some) for some in texts], ["dedup"]))
     assert found == list(dict.fromkeys(text for some in texts for text in some))
+
+
+# Where 0.1.0 stored the result of one task of each kind, for the job below.
+RELEASED_TASK_KEYS = {
+    "Judgement": "8e0314c59e5faa4882f962887f0edfd1",
+    "Claim": "c72601b7b97e34cd3ab69fd7bb412fa4",
+    "KeepFirst": "64a30d348db90ef542184aabec191660",
+    "Scatter": "ea8ffeac01678c983b9ebae92590bf62",
+    "CutBands": "b4120271a975f613d6de7989f782423b",
+    "FindCandidates": "aa17b914d727f707e6a0d3b1f0854d5f",
+    "Confirm": "c0d0f16bb373e7deb1cfd14adf39b3fe",
+    "Answer": "b305b5a218bdbe30706263530c641aa2",
+    "Settle": "26d1453297f9670c660fca0c8917fd11",
+}
+
+
+def test_comparisons_that_a_release_stored_keep_their_keys(tmp_path, monkeypatch):
+    job = job_of(tmp_path, [rows(*(f"{spaced(range(60))} page {n % 20}" for n in range(30)))], [NEAR])
+    build(job)
+    monkeypatch.setattr(comparison, "LIMITS", TINY)
+    build(job, force=True)
+    stored = {path.name for path in (tmp_path / "cache/work/records").iterdir()}
+    assert [name for name, key in RELEASED_TASK_KEYS.items() if key not in stored] == []
 
 
 def test_near_copies_do_not_depend_on_shards_or_partitions(tmp_path, monkeypatch):
@@ -100,7 +123,7 @@ def test_near_copies_do_not_depend_on_shards_or_partitions(tmp_path, monkeypatch
     texts += [f"{texts[0]} page {number} of many" for number in range(150)] + texts[:9]
     random.Random(0).shuffle(texts)
     whole = build(job_of(tmp_path / "whole", [rows(*texts)], [NEAR]))
-    monkeypatch.setattr(judging, "LIMITS", TINY)
+    monkeypatch.setattr(comparison, "LIMITS", TINY)
     cut = build(job_of(tmp_path / "cut", [rows(*texts)], [NEAR], run={"shard_size": 20_000}))
     assert cut.shards["total"] > 3 and 70 < whole.rows < 115
     assert rows_of(cut.output) == rows_of(whole.output)
@@ -136,7 +159,7 @@ def test_shared_boilerplate_neither_makes_copies_nor_hides_them(tmp_path):
 @BOTH
 def test_many_copies_of_one_text_are_held_a_load_at_a_time(tmp_path, step, monkeypatch):
     largest, real = [], shuffle.repeated
-    monkeypatch.setattr(judging, "LIMITS", Limits(load_bytes=1 << 16, small_job_bytes=0))
+    monkeypatch.setattr(comparison, "LIMITS", WorkLimits(load_bytes=1 << 16, small_job_bytes=0))
     monkeypatch.setattr(shuffle, "repeated", lambda keys: largest.append(keys.nbytes) or real(keys))
     texts = [f"one two three four five six{'!' * (number % 500)}" for number in range(30_000)]
     assert (

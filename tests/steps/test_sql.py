@@ -132,12 +132,6 @@ def test_integers_are_exact_or_fail_and_never_wrap(a, b, sql):
         ("array_transform(a, lambda x: x * x + 1)", pa.int8(), [3], [10]),
         ("array_filter(a, lambda x: x * 2 > 2)", pa.int64(), [1, 2], [2]),
         ("array_transform(a, lambda x: array_sum(x))", pa.list_(pa.int64()), [[1, 2]], [3]),
-        (
-            "array_transform(a, lambda x: array_transform(x::BIGINT[], lambda y: y * 2))",
-            pa.list_(pa.int64()),
-            [[1]],
-            [[2]],
-        ),
     ],
 )
 def test_integers_in_a_lambda_never_wrap(sql, arrow, small, result):

@@ -13,7 +13,7 @@ from shardwright.cache.store import Store
 
 
 class BlobWriter:
-    """Write, then `keep`. Leaving the `with` block without that leaves nothing behind."""
+    """Writes one blob, which `keep` stores. Leaving the `with` block without that discards it."""
 
     # pyarrow asks these three of a sink. Only `keep` and `discard` end a blob.
     closed = False

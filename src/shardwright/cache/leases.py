@@ -51,21 +51,21 @@ class Lease:
         self._store.replace(self.path, msgspec.json.encode(self._holder))
 
     def name_flow_run(self, flow_run_id: str) -> None:
-        """So that a later run can tell Prefect if this one is killed."""
+        """Record the flow run's id, so that a later run can tell Prefect if this one is killed."""
         self._holder.flow_run_id = flow_run_id
         self.renew()
 
     def others(self, purpose: Purpose) -> int:
         """How many other live leases there are for `purpose`."""
-        return sum(holder.purpose == purpose for holder in self._survey()[0])
+        return sum(holder.purpose == purpose for holder in self._read_leases()[0])
 
     def clear_expired(self) -> list[str]:
-        """Remove the leases of the dead, and return the flow runs that they leave unfinished."""
-        expired = self._survey()[1]
+        """Remove the leases of dead processes, and return the flow runs that they left unfinished."""
+        expired = self._read_leases()[1]
         self._store.delete(list(expired))
         return [holder.flow_run_id for holder in expired.values() if holder.flow_run_id]
 
-    def _survey(self) -> tuple[list[_Holder], dict[str, _Holder]]:
+    def _read_leases(self) -> tuple[list[_Holder], dict[str, _Holder]]:
         leases = self._store.list(layout.LEASES)
         # Our own lease tells the time by the store's clock, which need not agree with ours.
         own = leases.pop(self.path, None)

@@ -1,4 +1,4 @@
-"""What a version was built from, and the work files that spare the next run from building it again."""
+"""A version's ledger: the inputs that it was built from, and the work files that a later run can reuse."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Ledger(msgspec.Struct):
     # Records, blobs and the parts of earlier stages.
     work: list[str]
     shards: int
-    # Digests, by the words with which `plan` names a change: of each setting and of each file.
+    # A digest of each setting and of each file, under the name that `plan` shows when it changes.
     settings: dict[str, str]
     sources: dict[str, str]
     # The user's modules that no import statement leads to: a digest by path.
@@ -22,7 +22,7 @@ class Ledger(msgspec.Struct):
 
 
 def read_ledger(store: Store, manifest: Manifest) -> Ledger | None:
-    """None if it is missing or damaged, which costs a reader nothing."""
+    """A version's ledger, or None if it is missing or damaged. Reading the rows does not need it."""
     try:
         data = store.read(manifest.ledger) if manifest.ledger else b""
     except FileNotFoundError:

@@ -94,7 +94,7 @@ def _measure(store: Store, path: str, tick: Callable[[], None]) -> tuple[int, st
 
 
 @dataclass
-class Collection:
+class GcResult:
     versions_kept: list[int]
     versions_removed: list[int] = field(default_factory=list)
     files_removed: int = 0
@@ -103,12 +103,12 @@ class Collection:
     run_at_work: bool = False
 
 
-def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collection:
+def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> GcResult:
     """Remove all but the newest `keep` versions, and the files that only they needed."""
     newest = read_manifest(store)  # Refuses a folder that is no cache, or one of a later format.
     with hold_lease(store, "gc") as lease:
         if lease.others("run"):
-            return Collection(list_versions(store), run_at_work=True)
+            return GcResult(list_versions(store), run_at_work=True)
         versions = list_versions(store)
         needs: dict[int, set[str]] = {}
         for version in versions or [newest.version]:
@@ -116,7 +116,7 @@ def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> Collec
                 needs[version] = _all_files(store, read_manifest(store, version if versions else None))
             tick()
         keeping = list(needs)[-keep:]
-        result = Collection(keeping, [version for version in versions if version not in keeping])
+        result = GcResult(keeping, [version for version in versions if version not in keeping])
         kept = set().union(*(needs[version] for version in keeping))
         outdated = set().union(*needs.values()) - kept
 

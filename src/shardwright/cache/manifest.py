@@ -87,7 +87,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     report: Report = msgspec.field(default_factory=Report)
     # A digest of everything that went into this version.
     plan: str = ""
-    # A blob that lists the work files which spare the next run from building this again.
+    # The blob that lists this version's inputs and work files; see ledger.py.
     ledger: str = ""
     # Of this manifest's bytes, with this field empty. Decoding empties it if it is wrong.
     checksum: str = ""
@@ -106,7 +106,7 @@ class Manifest(msgspec.Struct, kw_only=True):
         return {split: sum(part.rows for part in parts) for split, parts in self.splits.items()}
 
 
-class _Format(msgspec.Struct):
+class _FormatVersion(msgspec.Struct):
     format_version: int
 
 
@@ -123,9 +123,9 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 
 def decode_manifest(data: bytes, name: str) -> Manifest:
-    """Parse the manifest called `name`, which may be a stranger's: it can name no file outside its cache."""
+    """Parse the manifest called `name`, which may be untrusted: it can name no file outside its cache."""
     try:
-        found = msgspec.json.decode(data, type=_Format).format_version
+        found = msgspec.json.decode(data, type=_FormatVersion).format_version
         if found > FORMAT_VERSION:
             raise ShardwrightError(
                 f"{name} has format version {found}, and this shardwright reads up to format version "

@@ -55,7 +55,7 @@ class Store(ABC):
 
     @abstractmethod
     def draft(self) -> IO[bytes]:
-        """A local file to fill, and then to `keep` or `discard`."""
+        """A temporary local file to fill, and then to `keep` or `discard`."""
 
     @abstractmethod
     def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:

@@ -66,7 +66,7 @@ class Dispatcher:
 
     def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
         store = self.plan.store
-        tasks = [CompareTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in chores]
+        tasks = [CompareTask(c.label, digest(BUILD_VERSION, c.stored_name, c), store, c) for c in chores]
         return [record.result for record in self._once("comparing the shards", tasks)]
 
     def count_lines(self, shards: Sequence[Shard]) -> None:

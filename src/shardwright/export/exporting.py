@@ -17,11 +17,11 @@ from shardwright.export.tables import write_jsonl, write_parquet
 from shardwright.export.tokens import check_tokens, write_megatron, write_npy
 from shardwright.reading.arguments import one_of
 from shardwright.reading.opening import open_manifest, splits_of
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
 from shardwright.reading.stream import read_blocks
 
 # Each takes the folder, a split's name, its rows, and the schema as it is stored.
-_WRITERS: dict[str, Callable[[Path, str, Iterator[Batch], pa.Schema], None]] = {
+_WRITERS: dict[str, Callable[[Path, str, Iterator[OutputBatch], pa.Schema], None]] = {
     "parquet": write_parquet,
     "jsonl": write_jsonl,
     "npy": write_npy,

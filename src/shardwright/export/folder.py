@@ -14,7 +14,7 @@ from pathlib import Path
 
 from shardwright.errors import JobError
 
-# Lists what the export wrote. Hidden, so that readers of the folder pass over it.
+# Lists what the export wrote. Hidden, so that readers of the folder skip it.
 MARKER = ".shardwright-export"
 _STAGE = re.compile(r"\.shardwright-export-[0-9a-f]{32}")
 

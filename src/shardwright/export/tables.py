@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from shardwright.errors import ShardwrightError
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
 
 FILE_BYTES = 500_000_000
 ROW_GROUP_BYTES = 32 << 20
@@ -19,14 +19,14 @@ ROW_GROUP_BYTES = 32 << 20
 _MAX_FILES = 99_999
 
 
-def write_parquet(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+def write_parquet(folder: Path, split: str, batches: Iterator[OutputBatch], stored: pa.Schema) -> None:
     try:
         _write_files(folder, split, "parquet", batches, _parquet_file)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise ShardwrightError(f"Parquet cannot hold these columns: {error}. Export them as jsonl.") from None
 
 
-def write_jsonl(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+def write_jsonl(folder: Path, split: str, batches: Iterator[OutputBatch], stored: pa.Schema) -> None:
     _write_files(folder, split, "jsonl", batches, _jsonl_file)
 
 
@@ -34,8 +34,8 @@ def _write_files(
     folder: Path,
     split: str,
     suffix: str,
-    batches: Iterator[Batch],
-    fill: Callable[[Path, Iterator[Batch], float], None],
+    batches: Iterator[OutputBatch],
+    fill: Callable[[Path, Iterator[OutputBatch], float], None],
 ) -> None:
     """`fill` writes batches to a file until it has a given size."""
     (data := folder / "data").mkdir(exist_ok=True)
@@ -47,7 +47,7 @@ def _write_files(
         path.rename(data / f"{split}-{number:05}-of-{len(paths):05}.{suffix}")
 
 
-def _parquet_file(path: Path, batches: Iterator[Batch], size: float) -> None:
+def _parquet_file(path: Path, batches: Iterator[OutputBatch], size: float) -> None:
     from pyarrow import parquet
 
     groups = _row_groups(batches)
@@ -59,7 +59,7 @@ def _parquet_file(path: Path, batches: Iterator[Batch], size: float) -> None:
                 break
 
 
-def _row_groups(batches: Iterator[Batch]) -> Iterator[pa.Table]:
+def _row_groups(batches: Iterator[OutputBatch]) -> Iterator[pa.Table]:
     """Takes no batch beyond the group that it yields, so that the next file can go on from there."""
     tables, size = [], 0
     for batch in batches:
@@ -81,7 +81,7 @@ def _as_text(value: object) -> object:
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_as_text).encode
 
 
-def _jsonl_file(path: Path, batches: Iterator[Batch], size: float) -> None:
+def _jsonl_file(path: Path, batches: Iterator[OutputBatch], size: float) -> None:
     with open(path, "xb") as file:
         for batch in batches:
             lines = "".join([_encode(row) + "\n" for row in batch.to_rows()])

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.reading.arrays import flat_lists, is_integer_lists
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
 
 _NPY_COLUMNS = {"input_ids": "<i4", "assistant_masks": "i1", "seq_lengths": "<i4"}
 _MEGATRON_MAGIC = b"MMIDIDX\x00\x00"
@@ -42,7 +42,7 @@ def check_tokens(schema: pa.Schema, format: str) -> None:
         )
 
 
-def _flat(batch: Batch, name: str, dtype: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def _flat(batch: OutputBatch, name: str, dtype: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """A column's lists end to end, and their lengths."""
     try:
         values, lengths = flat_lists(batch.arrow(name))
@@ -53,7 +53,7 @@ def _flat(batch: Batch, name: str, dtype: str) -> tuple[NDArray[Any], NDArray[np
     return narrow, np.array(lengths, np.int64)
 
 
-def write_npy(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+def write_npy(folder: Path, split: str, batches: Iterator[OutputBatch], stored: pa.Schema) -> None:
     """Row `i` is `tokens[offsets[i] : offsets[i + 1]]`."""
     with ExitStack() as stack:
         files = {
@@ -92,7 +92,7 @@ def _npy_file(path: Path, dtype: str) -> Iterator[Callable[[NDArray[Any]], objec
         np.lib.format.write_array_header_1_0(file, header | {"shape": (count,)})
 
 
-def write_megatron(folder: Path, split: str, batches: Iterator[Batch], stored: pa.Schema) -> None:
+def write_megatron(folder: Path, split: str, batches: Iterator[OutputBatch], stored: pa.Schema) -> None:
     """Each row is one sequence, and each sequence one document.
 
     After its header, the index has every sequence's length, then every sequence's first byte in

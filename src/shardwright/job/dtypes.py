@@ -1,4 +1,4 @@
-"""The names that pandas, polars, Arrow and job files give to column types, reduced to one."""
+"""Normalise the names that pandas, polars, Arrow and job files give to column types."""
 
 import re
 from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""`--set dotted.key=value`."""
+"""Apply `--set dotted.key=value` to a job, before it is validated."""
 
 from __future__ import annotations
 

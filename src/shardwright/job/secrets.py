@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote, unquote
 
 BLANK = "***"
-# Anything shorter turns up in ordinary words, and blanking those would only spell it out.
+# A shorter secret turns up inside ordinary words, where redacting it would give it away.
 _SHORTEST = 4
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")

@@ -1,4 +1,4 @@
-"""The spelling of types under `source.types`, checked without importing pyarrow."""
+"""Parse the type names under `source.types`, without importing pyarrow."""
 
 from __future__ import annotations
 

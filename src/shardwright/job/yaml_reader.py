@@ -42,10 +42,10 @@ def read_document(file: str | os.PathLike[str], name: str) -> Document:
 
 def parse_yaml(document: Document, text: str, path: KeyPath = (), place: str = "") -> Any:
     """The data in `text`, which lies at `path`. All of it counts as written at `place`, if given."""
-    return _Builder(document, text, place).build(path)
+    return _DataBuilder(document, text, place).build(path)
 
 
-class _Builder:
+class _DataBuilder:
     def __init__(self, document: Document, text: str, place: str) -> None:
         self._document = document
         self._place = place

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from shardwright.columns.convert import Column
 from shardwright.errors import ShardwrightError
 from shardwright.reading.order.base import Ints
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-def to_array(batch: Batch, name: str, dates: bool = True) -> NDArray[Any]:
+def to_array(batch: OutputBatch, name: str, dates: bool = True) -> NDArray[Any]:
     """Numbers get their own dtype, and lists of one length another axis. All else is objects.
 
     So is a column with a null, which would otherwise turn into NaN and its integers into floats.

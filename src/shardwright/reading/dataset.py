@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from shardwright.reading.arguments import ArgumentError, column_names, whole_number
 from shardwright.reading.formats import formatter
-from shardwright.reading.order.base import Ints, Order
+from shardwright.reading.order.base import Ints, RowOrder
 from shardwright.reading.order.joining import repeat
 from shardwright.reading.order.shuffle import shuffle
 from shardwright.reading.order.slicing import Listed, Pinned, Slice
-from shardwright.reading.rows.base import Rows
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.base import RowLookup
+from shardwright.reading.rows.batch import OutputBatch
+from shardwright.reading.rows.block_pool import BlockPool
 from shardwright.reading.rows.mapped import MappedRows
-from shardwright.reading.rows.shelf import Shelf
 from shardwright.reading.stream import read_batches, read_rows, rows_per_batch
 
 _BUFFER_BYTES = 1 << 30
@@ -35,11 +35,11 @@ class Dataset:
     iterating give epoch 0; a `Loader` and `to_torch` give the others.
     """
 
-    def __init__(self, order: Order, rows: Rows) -> None:
+    def __init__(self, order: RowOrder, rows: RowLookup) -> None:
         self._order = order
         self._rows = rows
         # For indexing, by process: a forked child must not wait for its parent's threads.
-        self._shelves: dict[int, Shelf] = {}
+        self._shelves: dict[int, BlockPool] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self._order, self._rows)
@@ -94,7 +94,7 @@ class Dataset:
         )
 
     def shuffle(self, seed: int = 0, buffer_size: int | None = None) -> Dataset:
-        """Another order in each epoch. `buffer_size` rows are at hand at once; by default 1 GiB of them."""
+        """Another order in each epoch. `buffer_size` rows are in memory at once; by default 1 GiB of them."""
         row_bytes = self._rows.row_bytes
         if buffer_size is None:
             buffer_size = max(1, _BUFFER_BYTES // row_bytes)
@@ -175,9 +175,9 @@ class Dataset:
         positions = given.astype(np.int64)
         return np.where(positions < 0, positions + self._order.end, positions)
 
-    def _fetch(self, positions: Ints) -> Batch:
+    def _fetch(self, positions: Ints) -> OutputBatch:
         ids = self._order.ids(positions, 0)
-        if (shelf := self._shelves.get(os.getpid())) is None:
-            shelf = self._shelves[os.getpid()] = Shelf(max(self._order.memory, _INDEXING_BYTES))
-        self._rows.expect(ids, shelf)
-        return self._rows.fetch(ids, shelf)
+        if (pool := self._shelves.get(os.getpid())) is None:
+            pool = self._shelves[os.getpid()] = BlockPool(max(self._order.memory, _INDEXING_BYTES))
+        self._rows.expect(ids, pool)
+        return self._rows.fetch(ids, pool)

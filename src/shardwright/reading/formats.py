@@ -16,7 +16,7 @@ from shardwright.errors import JobError
 from shardwright.reading.arguments import one_of
 from shardwright.reading.arrays import to_array
 from shardwright.reading.rows.base import Tokens
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
 from shardwright.reading.token_batches import token_arrays
 
 FORMATS = ("python", "arrow", "numpy", "torch", "pandas", "polars")
@@ -33,12 +33,12 @@ def optional_import(name: str) -> Any:
         raise JobError(f"this needs {name}, which is not installed: pip install {name}") from None
 
 
-def formatter(format: str, tokens: Tokens) -> Callable[[Batch], Any]:
+def formatter(format: str, tokens: Tokens) -> Callable[[OutputBatch], Any]:
     match one_of("format", format, FORMATS):
         case "python":
-            return Batch.to_columns
+            return OutputBatch.to_columns
         case "arrow":
-            return Batch.to_table
+            return OutputBatch.to_table
         case "numpy":
             return _to_numpy
         case "torch":
@@ -57,11 +57,11 @@ def _keep_freed_pages() -> None:
     np.empty(16 << 20, np.uint8)
 
 
-def _to_numpy(batch: Batch) -> dict[str, NDArray[Any]]:
+def _to_numpy(batch: OutputBatch) -> dict[str, NDArray[Any]]:
     return {name: to_array(batch, name) for name in batch.columns}
 
 
-def _to_torch(torch: Any, tokens: Tokens, batch: Batch) -> dict[str, Any]:
+def _to_torch(torch: Any, tokens: Tokens, batch: OutputBatch) -> dict[str, Any]:
     arrays, others = token_arrays(batch, tokens)
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     for name in others:
@@ -80,7 +80,7 @@ def _tensor(torch: Any, array: NDArray[Any]) -> Any:
     return [_tensor(torch, value) if isinstance(value, np.ndarray) else value for value in array.tolist()]
 
 
-def _to_pandas(pandas: Any, batch: Batch) -> Any:
+def _to_pandas(pandas: Any, batch: OutputBatch) -> Any:
     columns = {}
     for name in batch.columns:
         column = batch.column(name)

@@ -14,13 +14,13 @@ import pyarrow as pa
 
 from shardwright.reading.formats import optional_import
 from shardwright.reading.order.base import Ints, edges_of
-from shardwright.reading.rows.base import Rows, Shortcut
+from shardwright.reading.rows.base import RowLookup, Shortcut
 from shardwright.reading.rows.gather import Picked, Ranges
 from shardwright.reading.rows.memory import MAX_ITEM_BYTES, copy_items
 from shardwright.reading.token_batches import IGNORED, counting
 
 
-def full_rows_shortcut(rows: Rows) -> Shortcut | None:
+def full_rows_shortcut(rows: RowLookup) -> Shortcut | None:
     width, schema = rows.tokens.pack_length, rows.schema
     if not width or schema is None or schema.names not in (["input_ids"], ["input_ids", "seq_lengths"]):
         return None

@@ -19,13 +19,13 @@ from shardwright.columns.observe import MixedValues, UnstorableValue, observe_ar
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.errors import ShardwrightError
 from shardwright.reading.formats import optional_import
-from shardwright.reading.order.base import Order
-from shardwright.reading.rows.base import Rows
-from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.order.base import RowOrder
+from shardwright.reading.rows.base import RowLookup
+from shardwright.reading.rows.block_pool import BlockPool
 from shardwright.reading.stream import read_batches, read_rows, rows_per_batch
 
 
-def to_huggingface(order: Order, rows: Rows) -> Any:
+def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
     """`datasets` maps only Arrow streams, so the rows are copied to one, in a folder that goes at exit."""
     datasets = optional_import("datasets")
     if order.length is None:
@@ -36,7 +36,7 @@ def to_huggingface(order: Order, rows: Rows) -> Any:
     tables = (batch.to_table() for batch in read_batches(order, rows, range(order.end), rows_per_batch(rows)))
     path = os.path.join(_folder(os.getpid()), f"{uuid.uuid4().hex}.arrow")
     if rows.schema is not None or not order.length:
-        _write(path, rows.fetch(np.empty(0, np.int64), Shelf(0)).to_table().schema, tables)
+        _write(path, rows.fetch(np.empty(0, np.int64), BlockPool(0)).to_table().schema, tables)
     else:
         _write_mapped(path, tables)
     return datasets.Dataset.from_file(path)

@@ -13,13 +13,13 @@ from shardwright.reading.arguments import ArgumentError, epoch_number, whole_num
 from shardwright.reading.dataset import Dataset
 from shardwright.reading.formats import formatter
 from shardwright.reading.order.base import ORDER_VERSION
+from shardwright.reading.rank_batches import RankBatches
 from shardwright.reading.ranks import find_ranks
-from shardwright.reading.share import Share
 
 
 @dataclass
 class _Progress:
-    """Counted in rows of the whole job, so that it means the same for any ranks and batch size."""
+    """A loader's position, in rows of all ranks, so that it holds for any ranks and batch size."""
 
     epoch: int = 0
     # Where a pass begins: 0, or the position of a loaded state.
@@ -65,7 +65,7 @@ class Loader:
         self._workers = whole_number("num_workers", num_workers)
         self._timeout = float(timeout)
         self._progress = _Progress()
-        self._template = Share(
+        self._template = RankBatches(
             order=dataset._order,
             rows=dataset._rows,
             batch_size=whole_number("batch_size", batch_size, 1),
@@ -82,9 +82,9 @@ class Loader:
         return self._coming().steps
 
     def __iter__(self) -> Generator[Any, None, None]:
-        share = self._coming()
-        progress = self._progress = _Progress(share.epoch, share.start, share.start)
-        return self._run(share, progress)
+        rank_batches = self._coming()
+        progress = self._progress = _Progress(rank_batches.epoch, rank_batches.start, rank_batches.start)
+        return self._run(rank_batches, progress)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the coming pass's epoch. Naming that of a loaded state keeps its position."""
@@ -133,24 +133,24 @@ class Loader:
             "order": digest(self._template.order.describe()),
         }
 
-    def _coming(self) -> Share:
+    def _coming(self) -> RankBatches:
         progress = self._progress
         epoch, start = (progress.epoch + 1, 0) if progress.finished else (progress.epoch, progress.start)
         # Looked up anew, since the process group may be younger than the loader.
         return replace(self._template, ranks=find_ranks(*self._given_ranks), epoch=epoch, start=start)
 
-    def _run(self, share: Share, progress: _Progress) -> Generator[Any, None, None]:
-        steps, step_rows, end = share.steps, share.step_rows, share.order.end
+    def _run(self, rank_batches: RankBatches, progress: _Progress) -> Generator[Any, None, None]:
+        steps, step_rows, end = rank_batches.steps, rank_batches.step_rows, rank_batches.order.end
         if self._workers:
             from shardwright.reading.workers.pool import batches_from_workers
 
-            batches = batches_from_workers(share, self._workers, self._timeout)
+            batches = batches_from_workers(rank_batches, self._workers, self._timeout)
         else:
-            batches = share.batches()
+            batches = rank_batches.batches()
         with closing(batches):
             for step, batch in enumerate(batches, 1):
-                progress.position = min(end, share.start + step * step_rows)
+                progress.position = min(end, rank_batches.start + step * step_rows)
                 progress.finished = step == steps
                 yield batch
         if self._progress is progress:
-            self._progress = _Progress(share.epoch + 1)
+            self._progress = _Progress(rank_batches.epoch + 1)

@@ -8,7 +8,7 @@ from numbers import Real
 
 from shardwright.reading.arguments import ArgumentError, one_of, whole_number
 from shardwright.reading.dataset import Dataset
-from shardwright.reading.order.base import Order
+from shardwright.reading.order.base import RowOrder
 from shardwright.reading.order.interleave import Interleave
 from shardwright.reading.order.joining import Concat, Shifted
 from shardwright.reading.rows.joined import JoinedRows
@@ -65,6 +65,6 @@ def _weights(probabilities: Sequence[float], count: int) -> list[float]:
     return [float(weight) for weight in probabilities]
 
 
-def _join(sources: list[Dataset]) -> tuple[list[Order], JoinedRows]:
+def _join(sources: list[Dataset]) -> tuple[list[RowOrder], JoinedRows]:
     rows = JoinedRows([source._rows for source in sources])
     return [Shifted(source._order, int(rows.starts[i])) for i, source in enumerate(sources)], rows

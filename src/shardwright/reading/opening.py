@@ -24,8 +24,8 @@ from shardwright.reading.rows.stored import StoredRows
 from shardwright.reading.storage.arrow_file import ArrowFileBlocks
 from shardwright.reading.storage.blocks import Blocks
 from shardwright.reading.storage.local import ConfinedStore, LocalBlocks
-from shardwright.reading.storage.patience import patiently
 from shardwright.reading.storage.remote import RemoteBlocks
+from shardwright.reading.storage.retries import with_retries
 
 _BOUND = r"\s*(-?\d+|-?\d+(?:\.\d+)?%)?\s*"
 _SLICED = re.compile(rf"(.+?)\s*\[{_BOUND}:{_BOUND}\]")
@@ -61,13 +61,13 @@ def open_dataset(
 def open_manifest(
     location: str, version: int | None = None, storage_options: Mapping[str, Any] | None = None
 ) -> tuple[Store, Manifest]:
-    """Within a time limit, and from no file outside the cache."""
+    """Read a version's manifest, within a time limit and from no file outside the cache."""
     store = open_store(location, storage_options)
     if isinstance(store, LocalStore):
         store = ConfinedStore(store.location)
     if version is not None:
         version = whole_number("version", version)
-    manifest = patiently(partial(read_manifest, store, version), f"the manifest of {store.location}")
+    manifest = with_retries(partial(read_manifest, store, version), f"the manifest of {store.location}")
     _check_sizes(store, manifest)
     return store, manifest
 

@@ -1,4 +1,4 @@
-"""Read batches in order: work out thousands of positions at a time, and look one stretch ahead."""
+"""Read batches in order. Row ids are worked out thousands at a time, and their blocks read ahead."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.reading.order.base import Ints, Order
-from shardwright.reading.rows.base import Rows, Shortcut
-from shardwright.reading.rows.batch import Batch
-from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.order.base import Ints, RowOrder
+from shardwright.reading.rows.base import RowLookup, Shortcut
+from shardwright.reading.rows.batch import OutputBatch
+from shardwright.reading.rows.block_pool import BlockPool
 
 _STRETCH_ROWS = 8192
 _ROW_BATCH_BYTES = 1 << 20
@@ -19,55 +19,55 @@ _ROW_BATCH_ROWS = 1024
 
 
 def read_batches(
-    order: Order,
-    rows: Rows,
+    order: RowOrder,
+    rows: RowLookup,
     positions: range,
     size: int,
     epoch: int = 0,
     every: range | None = None,
     shortcut: Shortcut | None = None,
-) -> Iterator[Batch]:
+) -> Iterator[OutputBatch]:
     """The rows at `positions`, `size` to a batch. `every` picks some of those batches by number."""
     size = max(1, min(size, len(positions)))
     numbers = range(-(-len(positions) // size)) if every is None else every
     count = max(1, _STRETCH_ROWS // size)
-    shelf = Shelf(order.memory)
+    pool = BlockPool(order.memory)
 
     def stretch(first: int) -> Ints:
         some = numbers[first : first + count]
         places = (np.arange(some.start, some.stop, some.step)[:, None] * size + np.arange(size)).ravel()
         ids = order.ids(positions.start + places[places < len(positions)] * positions.step, epoch)
-        rows.expect(ids, shelf)
+        rows.expect(ids, pool)
         return ids
 
     try:
         coming = stretch(0)
         for first in range(0, len(numbers), count):
             ids, coming = coming, stretch(first + count)
-            yield from rows.batches(ids, size, shelf, shortcut)
+            yield from rows.batches(ids, size, pool, shortcut)
     finally:
-        shelf.clear()
+        pool.clear()
 
 
-def rows_per_batch(rows: Rows) -> int:
-    """For a caller who wants single rows."""
+def rows_per_batch(rows: RowLookup) -> int:
+    """How many rows to read at a time for a caller who takes them one by one."""
     return max(1, min(_ROW_BATCH_ROWS, _ROW_BATCH_BYTES // rows.row_bytes))
 
 
-def read_rows(order: Order, rows: Rows, positions: range, epoch: int = 0) -> Iterator[dict[str, Any]]:
+def read_rows(order: RowOrder, rows: RowLookup, positions: range, epoch: int = 0) -> Iterator[dict[str, Any]]:
     for batch in read_batches(order, rows, positions, rows_per_batch(rows), epoch):
         yield from batch.to_rows()
 
 
-def read_blocks(order: Order, rows: Rows) -> Iterator[Batch]:
+def read_blocks(order: RowOrder, rows: RowLookup) -> Iterator[OutputBatch]:
     """A whole split block by block, which bounds the bytes of a batch however uneven its rows are.
 
     An empty split gives one empty batch, which still has the columns.
     """
-    edges, shelf = order.edges(), Shelf(0)
-    rows.expect(order.ids(edges[:-1], 0), shelf)
+    edges, pool = order.edges(), BlockPool(0)
+    rows.expect(order.ids(edges[:-1], 0), pool)
     try:
         for start, stop in pairwise(edges) if order.length else [(0, 0)]:
-            yield rows.fetch(order.ids(np.arange(start, stop), 0), shelf)
+            yield rows.fetch(order.ids(np.arange(start, stop), 0), pool)
     finally:
-        shelf.clear()
+        pool.clear()

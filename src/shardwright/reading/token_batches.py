@@ -14,7 +14,7 @@ from shardwright.errors import ShardwrightError
 from shardwright.reading.arrays import flat_lists, is_integer_lists
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.base import Tokens
-from shardwright.reading.rows.batch import Batch, Lists
+from shardwright.reading.rows.batch import Lists, OutputBatch
 
 # The label that torch's cross entropy ignores.
 IGNORED = -100
@@ -24,7 +24,7 @@ _OWN_COLUMNS = {"labels": IGNORED, "attention_mask": 0, "position_ids": 0, "toke
 _Lists = tuple[NDArray[Any], list[int]]
 
 
-def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[str]]:
+def token_arrays(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], list[str]]:
     """The model's inputs, and the names of the columns that are no part of them."""
     if (found := _lists(batch, "input_ids")) is None:
         return {}, list(batch.columns)
@@ -54,7 +54,7 @@ def token_arrays(batch: Batch, tokens: Tokens) -> tuple[dict[str, Ints], list[st
     return arrays, [name for name in batch.columns if name not in used]
 
 
-def _lists(batch: Batch, name: str) -> _Lists | None:
+def _lists(batch: OutputBatch, name: str) -> _Lists | None:
     if isinstance(found := batch.columns.get(name), Lists) and found.values.dtype.kind in "iu":
         return found.values, found.lengths
     if found is None or not is_integer_lists((column := batch.arrow(name)).type):

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from shardwright.reading.arguments import epoch_number
 from shardwright.reading.formats import optional_import
-from shardwright.reading.order.base import Order
+from shardwright.reading.order.base import RowOrder
 from shardwright.reading.ranks import Ranks, find_ranks
-from shardwright.reading.rows.base import Rows
+from shardwright.reading.rows.base import RowLookup
 from shardwright.reading.stream import read_rows
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ else:
 class TorchDataset(torch.utils.data.IterableDataset[dict[str, Any]]):
     """Rank `r` of `W` gets rows `r`, `r + W`, ..., and its workers take those in turn."""
 
-    def __init__(self, order: Order, rows: Rows) -> None:
+    def __init__(self, order: RowOrder, rows: RowLookup) -> None:
         self._order, self._rows = order, rows
         # In shared memory, so that persistent workers see `set_epoch`.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()

@@ -1,4 +1,4 @@
-"""What a step is, and what the build offers it."""
+"""The base classes of steps, and the interfaces through which a step reaches the build."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ class Batch:
 
 
 class Workspace(Protocol):
-    """What any work on a worker may use."""
+    """What a step or a barrier task may use on a worker: the cache's blobs, and the progress signal."""
 
     @property
     def store(self) -> Store:
         """The cache being built, to read blobs from."""
 
     def tick(self) -> None:
-        """Say that the work moves. Silence counts as a stall."""
+        """Report progress. Work that does not call this within `run.stall_timeout` is stopped."""
 
     def new_blob(self) -> BlobWriter: ...
 
@@ -59,16 +59,16 @@ class Workspace(Protocol):
 
 
 class StepContext(Workspace, Protocol):
-    """One step's view of the shard that it runs on."""
+    """What a step may use while it runs on one shard."""
 
     def reject(self, batch: Batch, index: int, cause: str) -> None:
-        """Call a row bad. Raises unless the job skips bad rows; the step must then leave it out."""
+        """Report a bad row. Raises unless the job skips bad rows; the step must then leave it out."""
 
     def count(self, what: str, number: int) -> None:
-        """Add to a figure of this step's report."""
+        """Add to the counter `what` in this step's report."""
 
     def asset(self, path: str) -> bytes:
-        """One of the step's `assets`."""
+        """The content of a file that `Step.assets` listed."""
 
 
 class Step(ABC):
@@ -124,17 +124,17 @@ class Step(ABC):
         """
 
     def start(self, context: StepContext) -> None:  # noqa: B027
-        """Before a shard's first batch."""
+        """Called before a shard's first batch."""
 
     def finish(self, context: StepContext) -> Iterable[Batch]:
-        """After a shard's last batch: the rows held back."""
+        """Called after a shard's last batch. Returns any rows that `apply` has held back."""
         return ()
 
     def check(self) -> None:  # noqa: B027
         """Raise JobError for a fault that shows without data. May be slower than making the step."""
 
     def assets(self) -> Mapping[str, bytes]:
-        """Files that workers need, by `blob_path`. They travel through the cache."""
+        """Files that workers need, by their `blob_path`. The build stores them in the cache."""
         return {}
 
     def new_splits(self) -> Sequence[str]:
@@ -147,10 +147,13 @@ class Step(ABC):
 
 
 class BarrierTask(ABC):
-    """Work of a barrier that runs on a worker, and is retried and resumed like a shard.
+    """A piece of a `GlobalFilter`'s comparison. It runs on a worker, and is retried like a shard.
 
-    It is a dataclass of plain data, and its fields are its key: it is not run again with the same.
+    A subclass is a dataclass of plain data. Its result is stored under a digest of `stored_name` and of
+    its fields' names and values, so renaming one makes existing caches repeat the work.
     """
+
+    stored_name: ClassVar[str]
 
     @property
     @abstractmethod
@@ -163,19 +166,19 @@ class BarrierTask(ABC):
 
 
 class TaskRunner(Protocol):
-    """The workers, as a barrier sees them from the flow's process."""
+    """Runs barrier tasks on the workers, and reuses the results of those that have run before."""
 
-    def run(self, chores: Sequence[BarrierTask]) -> list[Any]:
-        """The result of each chore, in order."""
+    def run(self, tasks: Sequence[BarrierTask]) -> list[Any]:
+        """The result of each task, in order."""
 
 
 @dataclass(frozen=True, slots=True)
 class ShardHashes:
-    """One shard as a sieve left it."""
+    """The hashes and row counts that one shard gives to a `GlobalFilter`'s comparison."""
 
     # What `GlobalFilter.summarize` returned for it.
-    marks: Any
-    # Its rows in each split, after the sieve's `apply`.
+    summary: Any
+    # Its rows in each split, after the step's `apply`.
     rows: Mapping[str, int]
 
 
@@ -190,15 +193,21 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Removals:
-    # For each shard, plain data for `GlobalFilter.removed_rows`; None if it loses no row. It goes into the
-    # shard's next key, so it must stay the same as long as the shard loses the same rows.
+    """The result of a `GlobalFilter`'s comparison: which rows to remove."""
+
+    # For each shard, plain data for `GlobalFilter.removed_rows`, or None to keep every row. It is part of
+    # the key of the shard's next stage, so it must stay the same as long as the same rows are removed.
     by_shard: Sequence[Any]
     # A few (kept, removed) pairs, which the build shows by file and line.
     examples: Sequence[tuple[Row, Row]] = ()
 
 
 class GlobalFilter(Step):
-    """A barrier that removes rows by comparing them across shards. Only hashes cross it."""
+    """A step that removes rows by comparing them across all shards, such as `dedup`.
+
+    It ends a stage. On each shard, `apply` passes the rows on and stores their hashes. When all shards
+    are done, `compare` decides from the hashes alone, and the next stage leaves out the `removed_rows`.
+    """
 
     # Set this, and the removed rows are bad rows with this cause instead of dropped ones.
     fault: str | None = None
@@ -208,18 +217,19 @@ class GlobalFilter(Step):
         """After `finish`: a little JSON data about this shard's hashes, which are in blobs."""
 
     @abstractmethod
-    def compare(self, shards: Sequence[ShardHashes], crew: TaskRunner) -> Removals:
-        """Decide, in the flow's process, through chores. `shards` are in source order."""
+    def compare(self, shards: Sequence[ShardHashes], runner: TaskRunner) -> Removals:
+        """Called in the flow's process, so heavy work goes to `runner`. `shards` are in source order."""
 
     @abstractmethod
-    def removed_rows(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
-        """The sorted numbers of the rows that one shard loses, in each split."""
+    def removed_rows(self, removal: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
+        """From one entry of `Removals.by_shard`, the sorted numbers of the rows to remove in each split."""
 
 
 class CarryOverStep(Step):
-    """A barrier that leaves each shard with a few rows which only other shards' can complete.
+    """A step that joins rows, such as `pack`, and so has a few left over at the end of each shard.
 
-    The build runs one more shard, on all the tails in source order, with `last` set.
+    Those are the shard's `tail`. The build runs one more shard on all the tails, in source order,
+    with `last` set.
     """
 
     reshapes = True
@@ -231,6 +241,7 @@ class CarryOverStep(Step):
 
 
 def require_columns(schema: pa.Schema, names: Iterable[str]) -> None:
+    """Raise StepError, with the nearest name, if a column is missing."""
     for name in names:
         if name not in schema.names:
             near = get_close_matches(name, schema.names, n=1)

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from shardwright.columns.convert import Column, to_values
 from shardwright.columns.shape import JSON
 
-# Two words for each value; both are zero for null.
+# Two 64-bit integers for each value; both are zero for null.
 Hashes = NDArray[np.uint64]
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -18,15 +18,17 @@ Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
 
-class Order(ABC):
-    def __init__(self, length: int | None, *children: Order) -> None:
+class RowOrder(ABC):
+    """Maps each position of an epoch to the id of a row. Shuffles, slices and mixtures wrap other orders."""
+
+    def __init__(self, length: int | None, *children: RowOrder) -> None:
         if length is not None and length > MAX_LENGTH:
             raise ArgumentError(f"this dataset would have {length:.3g} rows. For no end, use repeat(None).")
         # None is endless.
         self.length = length
-        # Bytes of blocks that reading in this order goes back to.
+        # Bytes of blocks that a reader must keep in memory, so as to load none twice.
         self.memory: int = max((child.memory for child in children), default=0)
-        # Whether ranks read separate blocks as long as positions keep their remainder by 8.
+        # Whether positions that differ modulo 8 lie in separate blocks; see `Shuffle` on lanes.
         self.has_lanes: bool = any(child.has_lanes for child in children)
         # The seed and buffer of each shuffle within, for a shuffle that takes their place.
         self.shuffles: tuple[tuple[int, int], ...] = sum((child.shuffles for child in children), ())
@@ -50,8 +52,8 @@ class Order(ABC):
         """Plain data that is equal only for equal orders."""
 
     @abstractmethod
-    def gathered(self, start: int, stop: int) -> Order:
-        """The rows of a range that is not empty, in whichever order keeps stored neighbours together."""
+    def gathered(self, start: int, stop: int) -> RowOrder:
+        """The rows at positions `start` to `stop` (at least one), reordered to be cheap to read."""
 
     def edges(self) -> Ints:
         """Rising positions from 0 to the length, between which the rows are cheap to read together."""

@@ -9,7 +9,7 @@ from math import lcm
 
 import numpy as np
 
-from shardwright.reading.order.base import MAX_LENGTH, Ints, Keys, Order, edges_of, groups
+from shardwright.reading.order.base import MAX_LENGTH, Ints, Keys, RowOrder, edges_of, groups
 from shardwright.reading.order.joining import Concat, repeat
 from shardwright.reading.order.permutation import mix, seed_key
 
@@ -21,7 +21,7 @@ _BLOCK_BYTES = 2 << 20
 
 
 class _Turns(ABC):
-    """Whose turn each position is."""
+    """Decides which source of a mixture gives the row at each position."""
 
     @abstractmethod
     def sources(self, positions: Ints) -> tuple[Ints, Ints]:
@@ -51,7 +51,7 @@ class _InTurn(_Turns):
 
 
 class _ByWeight(_Turns):
-    """Each cycle deals its turns by quota, in a seeded order. Fractions carry over to later cycles."""
+    """Gives each source its share of each cycle of positions, in a seeded order. Fractions carry over."""
 
     def __init__(self, weights: Sequence[float], seed: int, run: int) -> None:
         exact = [Fraction(weight) for weight in weights]
@@ -60,8 +60,8 @@ class _ByWeight(_Turns):
         self._key = np.array([seed_key("interleave", seed)], np.uint64)
         self._run = run
 
-    def _dealt(self, cycles: int) -> list[int]:
-        """Turns of each source in the first cycles. Splitting off one at a time, no count ever falls."""
+    def _quotas(self, cycles: int) -> list[int]:
+        """Each source's positions in the first cycles. Split off one by one, so that no count falls."""
         turns, weight_left, dealt = cycles * _CYCLE, sum(self._weights), []
         for weight in self._weights:
             dealt.append(turns * weight // weight_left)
@@ -70,8 +70,8 @@ class _ByWeight(_Turns):
 
     def _cycle(self, cycle: int) -> tuple[Ints, Ints]:
         """The source of each turn of a cycle, and how many turns that source had before."""
-        before = np.array(self._dealt(cycle))
-        quotas = np.array(self._dealt(cycle + 1)) - before
+        before = np.array(self._quotas(cycle))
+        quotas = np.array(self._quotas(cycle + 1)) - before
         owners = np.repeat(np.arange(len(quotas)), quotas)
         sources = owners[np.argsort(mix(mix(self._key, cycle), np.arange(_CYCLE)))]
         earlier = np.empty(_CYCLE, np.int64)
@@ -91,29 +91,29 @@ class _ByWeight(_Turns):
         cycle, within = divmod(position, _CYCLE * self._run)
         sources = np.repeat(self._cycle(cycle)[0], self._run)[:within]
         counts = np.bincount(sources, minlength=len(self._weights)).tolist()
-        return [turns * self._run + count for turns, count in zip(self._dealt(cycle), counts, strict=True)]
+        return [turns * self._run + count for turns, count in zip(self._quotas(cycle), counts, strict=True)]
 
     def exhausted(self, source: int, rows: int) -> int:
         turn, within = divmod(rows - 1, self._run)
         low, high = 0, MAX_LENGTH // _CYCLE
-        if self._dealt(high)[source] <= turn:
+        if self._quotas(high)[source] <= turn:
             return MAX_LENGTH + 1
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if self._dealt(middle)[source] <= turn else (low, middle)
+            low, high = (middle, high) if self._quotas(middle)[source] <= turn else (low, middle)
         sources, earlier = self._cycle(low)
         place = int(np.flatnonzero((sources == source) & (earlier == turn))[0])
         return (low * _CYCLE + place) * self._run + within + 1
 
 
-class Interleave(Order):
+class Interleave(RowOrder):
     """Every child has rows and weight. Each keeps its own order, and starts again once exhausted.
 
     Whose turn it is does not depend on the epoch, so neither does the length.
     """
 
     def __init__(
-        self, children: Sequence[Order], weights: Sequence[float] | None, seed: int, until_all: bool
+        self, children: Sequence[RowOrder], weights: Sequence[float] | None, seed: int, until_all: bool
     ) -> None:
         run = _RUN if any(child.has_lanes for child in children) else 1
         self._turns = _InTurn(len(children)) if weights is None else _ByWeight(weights, seed, run)
@@ -135,6 +135,6 @@ class Interleave(Order):
     def describe(self) -> object:
         return "interleave", self.length, self._settings, [child.describe() for child in self._children]
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         ranges = zip(self._children, self._turns.given(start), self._turns.given(stop), strict=True)
         return Concat([child.gathered(low, high) for child, low, high in ranges if low < high])

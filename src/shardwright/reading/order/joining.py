@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardwright.reading.order.base import Ints, Keys, Order, edges_of, even_edges, groups
+from shardwright.reading.order.base import Ints, Keys, RowOrder, edges_of, even_edges, groups
 from shardwright.reading.order.permutation import mix
 
 _MAX_EDGES = 1 << 21
 
 
-class Shifted(Order):
+class Shifted(RowOrder):
     """One source of a mixture, whose ids follow those of the sources before it."""
 
-    def __init__(self, child: Order, offset: int) -> None:
+    def __init__(self, child: RowOrder, offset: int) -> None:
         super().__init__(child.length, child)
         self._child, self._offset = child, offset
 
@@ -25,17 +25,17 @@ class Shifted(Order):
     def describe(self) -> object:
         return "shifted", self._offset, self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Shifted(self._child.gathered(start, stop), self._offset)
 
     def edges(self) -> Ints:
         return self._child.edges()
 
 
-class Concat(Order):
+class Concat(RowOrder):
     """Only the last child may be endless."""
 
-    def __init__(self, children: Sequence[Order]) -> None:
+    def __init__(self, children: Sequence[RowOrder]) -> None:
         endless = children[-1].length is None
         super().__init__(None if endless else sum(child.end for child in children), *children)
         self._children = children
@@ -52,7 +52,7 @@ class Concat(Order):
     def describe(self) -> object:
         return "concat", [child.describe() for child in self._children]
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         ranges = [
             (child, max(start - first, 0), min(stop - first, child.end))
             for child, first in zip(self._children, self._starts.tolist(), strict=True)
@@ -63,10 +63,10 @@ class Concat(Order):
         return edges_of(np.concatenate([np.diff(child.edges()) for child in self._children]))
 
 
-class Repeat(Order):
+class Repeat(RowOrder):
     """Passes over a child that has rows and an end, numbered from `first`. Each is an epoch of its own."""
 
-    def __init__(self, child: Order, times: int | None, first: int = 0) -> None:
+    def __init__(self, child: RowOrder, times: int | None, first: int = 0) -> None:
         super().__init__(None if times is None else child.end * times, child)
         self.child, self._first = child, first
 
@@ -79,7 +79,7 @@ class Repeat(Order):
     def describe(self) -> object:
         return "repeat", self.length, self._first, self.child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         size = self.child.end
         pieces = []
         while start < stop:  # The end of a pass, whole passes, the start of a pass.
@@ -98,6 +98,6 @@ class Repeat(Order):
         return edges_of(np.tile(lengths, times))
 
 
-def repeat(child: Order, times: int | None) -> Order:
+def repeat(child: RowOrder, times: int | None) -> RowOrder:
     """An empty order stays empty however often it is repeated, so that reading it ends."""
     return Repeat(child, times) if child.length else child

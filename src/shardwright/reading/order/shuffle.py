@@ -1,4 +1,4 @@
-"""Shuffles that need no more than a buffer of rows at hand."""
+"""Shuffles that need no more than a buffer of rows in memory."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardwright.reading.order.base import Ints, Keys, Order, edges_of, groups
+from shardwright.reading.order.base import Ints, Keys, RowOrder, edges_of, groups
 from shardwright.reading.order.joining import Repeat
 from shardwright.reading.order.permutation import mix, permute, seed_key
 from shardwright.reading.order.slicing import Slice
@@ -19,7 +19,7 @@ _BLOCKS_PER_WINDOW = 2
 _KEPT_LAYOUTS = 4
 
 
-def shuffle(child: Order, seed: int, buffer: int, row_bytes: int) -> Order:
+def shuffle(child: RowOrder, seed: int, buffer: int, row_bytes: int) -> RowOrder:
     if child.length == 0:
         return child
     if child.length is not None:
@@ -29,15 +29,16 @@ def shuffle(child: Order, seed: int, buffer: int, row_bytes: int) -> Order:
     return EndlessShuffle(child, seed, buffer, row_bytes)
 
 
-class Shuffle(Order):
+class Shuffle(RowOrder):
     """A full permutation if the rows fit the buffer.
 
-    Otherwise the blocks are permuted and laid end to end, that is cut into equal lanes, and the
-    rows are permuted within each window of a lane. Position `p` comes from lane `p % lanes`, so
-    one window of each lane is in use at a time, and ranks that divide the lanes share no blocks.
+    Otherwise the blocks are permuted, and that sequence of rows is cut into equal parts, the lanes.
+    Each lane is cut into windows, and the rows are permuted within each window. Position `p` comes
+    from lane `p % lanes`, so one window of each lane is in memory at a time, and ranks share no blocks
+    if their number divides the number of lanes.
     """
 
-    def __init__(self, child: Order, seed: int, buffer: int, row_bytes: int) -> None:
+    def __init__(self, child: RowOrder, seed: int, buffer: int, row_bytes: int) -> None:
         super().__init__(child.length, child)
         self._child = child
         # Shuffles within are undone for the sake of locality. Their seeds and buffers count here.
@@ -78,9 +79,9 @@ class Shuffle(Order):
         laid += permute(depth - window_start, window_rows, mix(keys, laid))
         for key, places in groups(keys):
             starts, moves = self._layout(key)
-            # Turned, so that lanes differ between epochs even where there is only one block.
-            turned = (laid[places] + key % self.end) % self.end
-            laid[places] = turned + moves[starts.searchsorted(turned, "right") - 1]
+            # Rotated, so that lanes differ between epochs even where there is only one block.
+            rotated = (laid[places] + key % self.end) % self.end
+            laid[places] = rotated + moves[starts.searchsorted(rotated, "right") - 1]
         return self._base.locate(laid, epochs)
 
     def _layout(self, key: int) -> tuple[Ints, Ints]:
@@ -96,7 +97,7 @@ class Shuffle(Order):
     def describe(self) -> object:
         return "shuffle", str(self._key), self._buffer, self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         if stop - start == self.end:
             return self._base
         if self.has_lanes:
@@ -104,7 +105,7 @@ class Shuffle(Order):
         return Slice(self, start, stop - start)
 
 
-class _ByLane(Order):
+class _ByLane(RowOrder):
     """A range of a shuffle, one lane after the other. Its blocks are the lanes' windows."""
 
     def __init__(self, child: Shuffle, start: int, stop: int, lanes: int, window: int) -> None:
@@ -120,7 +121,7 @@ class _ByLane(Order):
     def describe(self) -> object:
         return "by lane", int(self._firsts[0]), self.length, self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Slice(self, start, stop - start)
 
     def edges(self) -> Ints:
@@ -132,10 +133,10 @@ class _ByLane(Order):
         return np.unique(np.concatenate([self._starts, *borders]))
 
 
-class EndlessShuffle(Order):
+class EndlessShuffle(RowOrder):
     """Shuffles each stretch of `buffer` rows on its own."""
 
-    def __init__(self, child: Order, seed: int, buffer: int, row_bytes: int) -> None:
+    def __init__(self, child: RowOrder, seed: int, buffer: int, row_bytes: int) -> None:
         super().__init__(None, child)
         self._child, self._seed, self._buffer = child, seed, buffer
         self.memory += buffer * row_bytes
@@ -149,5 +150,5 @@ class EndlessShuffle(Order):
     def describe(self) -> object:
         return "endless shuffle", str(self._seed), self._buffer, self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Slice(self, start, stop - start)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import xxhash
 
-from shardwright.reading.order.base import Ints, Keys, Order
+from shardwright.reading.order.base import Ints, Keys, RowOrder
 
 _SCATTERED_BYTES = 256 << 20
 
 
-class Stored(Order):
+class Stored(RowOrder):
     """Rows as they lie, in blocks with the given edges."""
 
     def __init__(self, edges: Ints) -> None:
@@ -23,15 +23,15 @@ class Stored(Order):
     def describe(self) -> object:
         return self.length
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Slice(self, start, stop - start)
 
     def edges(self) -> Ints:
         return self._edges
 
 
-class Slice(Order):
-    def __init__(self, child: Order, start: int, length: int | None, step: int = 1) -> None:
+class Slice(RowOrder):
+    def __init__(self, child: RowOrder, start: int, length: int | None, step: int = 1) -> None:
         super().__init__(length, child)
         self._child, self._start, self._step = child, start, step
 
@@ -41,7 +41,7 @@ class Slice(Order):
     def describe(self) -> object:
         return "slice", self._start, self.length, self._step, self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         if self._step == 1:
             return self._child.gathered(self._start + start, self._start + stop)
         return Slice(self._child, self._start + start * self._step, stop - start, self._step)
@@ -53,7 +53,7 @@ class Slice(Order):
         return np.concatenate([[0], edges[(edges > 0) & (edges < self.end)], [self.end]])
 
 
-class Listed(Order):
+class Listed(RowOrder):
     """The rows with these ids, in every epoch. A block holds about `block_ids` ids."""
 
     def __init__(self, ids: Ints, block_ids: int) -> None:
@@ -68,7 +68,7 @@ class Listed(Order):
     def describe(self) -> object:
         return "listed", xxhash.xxh3_128_hexdigest(self._ids.astype("<i8").tobytes())
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Listed(np.sort(self._ids[start:stop]), self._block_ids)
 
     def edges(self) -> Ints:
@@ -76,10 +76,10 @@ class Listed(Order):
         return np.concatenate([[0], changes, [self.end]])
 
 
-class Pinned(Order):
-    """Epoch 0 in every epoch."""
+class Pinned(RowOrder):
+    """Gives its child's order of epoch 0 in every epoch."""
 
-    def __init__(self, child: Order) -> None:
+    def __init__(self, child: RowOrder) -> None:
         super().__init__(child.length, child)
         self._child = child
 
@@ -89,7 +89,7 @@ class Pinned(Order):
     def describe(self) -> object:
         return "pinned", self._child.describe()
 
-    def gathered(self, start: int, stop: int) -> Order:
+    def gathered(self, start: int, stop: int) -> RowOrder:
         return Pinned(self._child.gathered(start, stop))
 
     def edges(self) -> Ints:

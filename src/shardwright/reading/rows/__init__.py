@@ -1,1 +1,1 @@
-"""What a row holds: stored columns, and what maps and mixtures make of them."""
+"""Fetch rows by id: from the cache, through maps, and across the datasets of a mixture."""

@@ -1,4 +1,4 @@
-"""Rows by id. An order says which ids; this says what they hold."""
+"""The interface for fetching rows by id. Which ids to fetch, and when, is up to a `RowOrder`."""
 
 from __future__ import annotations
 
@@ -9,22 +9,24 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardwright.reading.order.base import Ints
-from shardwright.reading.rows.batch import Batch
+from shardwright.reading.rows.batch import OutputBatch
+from shardwright.reading.rows.block_pool import BlockPool
 from shardwright.reading.rows.gather import Picked
-from shardwright.reading.rows.shelf import Shelf
 
 # Makes finished batches of a given size straight from stored rows, or declines with None.
 Shortcut = Callable[[Picked, int], Iterator[Any] | None]
 
 
 class Tokens(NamedTuple):
-    """What the steps that made `input_ids` recorded."""
+    """The padding token and pack length that the job recorded for `input_ids`."""
 
     pad_id: int | None = None
     pack_length: int = 0
 
 
-class Rows(ABC):
+class RowLookup(ABC):
+    """The rows of a dataset, by id."""
+
     # Ids run from 0 to `count`, and their rows take `bytes` in the cache, with every column.
     count: int
     bytes: int
@@ -38,20 +40,20 @@ class Rows(ABC):
         return max(1, self.bytes // max(1, self.count))
 
     @abstractmethod
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
+    def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
         """The rows with these ids, in this order. There may be none, or the same one twice."""
 
-    def batches(self, ids: Ints, size: int, shelf: Shelf, shortcut: Shortcut | None) -> Iterator[Any]:
-        """The same, `size` rows at a time: each a `Batch`, or what `shortcut` made."""
+    def batches(self, ids: Ints, size: int, pool: BlockPool, shortcut: Shortcut | None) -> Iterator[Any]:
+        """Like `fetch`, `size` rows at a time: each an `OutputBatch`, or what `shortcut` made."""
         for start in range(0, len(ids), size):
-            yield self.fetch(ids[start : start + size], shelf)
+            yield self.fetch(ids[start : start + size], pool)
 
     @abstractmethod
-    def expect(self, ids: Ints, shelf: Shelf) -> None:
-        """These ids are about to be fetched."""
+    def expect(self, ids: Ints, pool: BlockPool) -> None:
+        """Say that these ids will be fetched soon, so that their blocks can be read ahead."""
 
     @abstractmethod
-    def with_columns(self, names: list[str]) -> Rows: ...
+    def with_columns(self, names: list[str]) -> RowLookup: ...
 
     @abstractmethod
     def identity(self) -> list[str]:

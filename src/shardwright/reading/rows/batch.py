@@ -1,4 +1,4 @@
-"""Some rows on their way to the caller."""
+"""A batch that has been read, before it is converted to the format that the caller asked for."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ Values: TypeAlias = Column | Lists | list[Any]
 
 
 @dataclass(slots=True)
-class Batch:
+class OutputBatch:
     columns: dict[str, Values]
     rows: int
     # The columns as they were before a map, whose types hold for as long as their values do.
@@ -90,7 +90,7 @@ class Batch:
                 f'column {name!r}, as the map returned it, has no Arrow type: {error}. Use format="python".'
             ) from None
 
-    def emptied(self) -> Batch:
+    def emptied(self) -> OutputBatch:
         """The same columns and types with no rows."""
         columns: dict[str, Values] = {}
         for name in self.columns:
@@ -98,7 +98,7 @@ class Batch:
                 columns[name] = self.arrow(name)[:0]
             except ShardwrightError:
                 columns[name] = []
-        return Batch(columns, 0)
+        return OutputBatch(columns, 0)
 
     def to_table(self) -> pa.Table:
         columns = [self.arrow(name) for name in self.columns]

@@ -32,7 +32,7 @@ class Ranges(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Block:
+class LoadedBlock:
     """A record batch that has been validated."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
@@ -66,7 +66,7 @@ def _places(array: pa.Array) -> tuple[int, int]:
 class Picked:
     """Row `rows[i]` of `blocks[which[i]]`, for each `i`. Keeps the blocks alive for its addresses."""
 
-    def __init__(self, blocks: list[Block], which: Ints, rows: Ints, types: list[pa.DataType]) -> None:
+    def __init__(self, blocks: list[LoadedBlock], which: Ints, rows: Ints, types: list[pa.DataType]) -> None:
         self._blocks = blocks
         places = np.array([block.places for block in blocks], np.int64).reshape(len(blocks), len(types), 2)
         self._copiers = []

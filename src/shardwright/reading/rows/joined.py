@@ -14,19 +14,19 @@ from shardwright.columns.type_names import type_name
 from shardwright.errors import ShardwrightError
 from shardwright.reading.arguments import ArgumentError, one_of
 from shardwright.reading.order.base import Ints, edges_of, groups
-from shardwright.reading.rows.base import Rows, Tokens
-from shardwright.reading.rows.batch import Batch, Values
+from shardwright.reading.rows.base import RowLookup, Tokens
+from shardwright.reading.rows.batch import OutputBatch, Values
+from shardwright.reading.rows.block_pool import BlockPool
 from shardwright.reading.rows.mapped import ChosenColumns
-from shardwright.reading.rows.shelf import Shelf
 from shardwright.reading.rows.stored import take
 
 _ONE_CHUNK_BYTES = 256 << 20
 
 
-class JoinedRows(Rows):
+class JoinedRows(RowLookup):
     """Has every source's columns. Where a source lacks one, it is null."""
 
-    def __init__(self, children: Sequence[Rows]) -> None:
+    def __init__(self, children: Sequence[RowLookup]) -> None:
         self._children = children
         self.starts = edges_of([child.count for child in children])
         self.count, self.bytes = int(self.starts[-1]), sum(child.bytes for child in children)
@@ -39,7 +39,7 @@ class JoinedRows(Rows):
     def identity(self) -> list[str]:
         return [name for child in self._children for name in child.identity()]
 
-    def with_columns(self, names: list[str]) -> Rows:
+    def with_columns(self, names: list[str]) -> RowLookup:
         if self.schema is None:
             return ChosenColumns(self, names)
         schema = pa.schema([self.schema.field(one_of("column", name, self.schema.names)) for name in names])
@@ -52,18 +52,18 @@ class JoinedRows(Rows):
         joined.schema = schema
         return joined
 
-    def _shares(self, ids: Ints) -> list[tuple[Rows, Ints, Ints]]:
+    def _shares(self, ids: Ints) -> list[tuple[RowLookup, Ints, Ints]]:
         """Each source that has some of `ids`, its own ids for them, and their places."""
         sources = groups(self.starts.searchsorted(ids, "right") - 1)
         return [(self._children[i], ids[places] - self.starts[i], places) for i, places in sources]
 
-    def expect(self, ids: Ints, shelf: Shelf) -> None:
+    def expect(self, ids: Ints, pool: BlockPool) -> None:
         for child, own, _ in self._shares(ids):
-            child.expect(own, shelf)
+            child.expect(own, pool)
 
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
+    def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
         shares = self._shares(ids) or [(self._children[0], ids, ids)]
-        batches = [child.fetch(own, shelf) for child, own, _ in shares]
+        batches = [child.fetch(own, pool) for child, own, _ in shares]
         order = np.argsort(np.concatenate([places for _, _, places in shares]))
         columns: dict[str, Values] = {}
         if self.schema is not None:
@@ -71,14 +71,14 @@ class JoinedRows(Rows):
                 columns[field.name] = _merged(
                     [_as_type(batch, field) for batch in batches], field.type, order
                 )
-            return Batch(columns, len(ids))
+            return OutputBatch(columns, len(ids))
         known = [name for child in self._children if child.schema for name in child.schema.names]
         for name in dict.fromkeys([*known, *(name for batch in batches for name in batch.columns)]):
             values: list[object] = []
             for batch in batches:
                 values += batch.values(name) if name in batch.columns else [None] * batch.rows
             columns[name] = [values[index] for index in order.tolist()]
-        return Batch(columns, len(ids))
+        return OutputBatch(columns, len(ids))
 
 
 def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:
@@ -99,7 +99,7 @@ def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:
     return pa.schema(types)
 
 
-def _as_type(batch: Batch, field: pa.Field) -> Column:
+def _as_type(batch: OutputBatch, field: pa.Field) -> Column:
     if field.name not in batch.columns:
         return pa.nulls(batch.rows, field.type)
     column = batch.arrow(field.name)

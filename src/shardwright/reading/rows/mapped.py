@@ -11,45 +11,45 @@ import numpy as np
 from shardwright.errors import ShardwrightError
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
-from shardwright.reading.rows.base import Rows
-from shardwright.reading.rows.batch import Batch, Values
-from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.rows.base import RowLookup
+from shardwright.reading.rows.batch import OutputBatch, Values
+from shardwright.reading.rows.block_pool import BlockPool
 
 
-class _Derived(Rows):
-    def __init__(self, child: Rows) -> None:
+class _Derived(RowLookup):
+    def __init__(self, child: RowLookup) -> None:
         self._child = child
         self.count, self.bytes, self.path = child.count, child.bytes, child.path
         self.schema, self.tokens = None, child.tokens
 
-    def expect(self, ids: Ints, shelf: Shelf) -> None:
-        self._child.expect(ids, shelf)
+    def expect(self, ids: Ints, pool: BlockPool) -> None:
+        self._child.expect(ids, pool)
 
     def identity(self) -> list[str]:
         return self._child.identity()
 
-    def with_columns(self, names: list[str]) -> Rows:
+    def with_columns(self, names: list[str]) -> RowLookup:
         return ChosenColumns(self, names)
 
 
 class ChosenColumns(_Derived):
     """Some columns of rows whose columns are known only once they are read."""
 
-    def __init__(self, child: Rows, names: list[str]) -> None:
+    def __init__(self, child: RowLookup, names: list[str]) -> None:
         super().__init__(child)
         self._names = names
 
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
-        batch = self._child.fetch(ids, shelf)
+    def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
+        batch = self._child.fetch(ids, pool)
         if not batch.rows:
-            return Batch({name: batch.columns.get(name, []) for name in self._names}, 0)
+            return OutputBatch({name: batch.columns.get(name, []) for name in self._names}, 0)
         known = list(batch.columns)
         chosen = {name: batch.columns[one_of("column", name, known)] for name in self._names}
-        return Batch(chosen, batch.rows, batch.stored)
+        return OutputBatch(chosen, batch.rows, batch.stored)
 
 
 class MappedRows(_Derived):
-    def __init__(self, child: Rows, function: Callable[[Any], Any], batched: bool) -> None:
+    def __init__(self, child: RowLookup, function: Callable[[Any], Any], batched: bool) -> None:
         super().__init__(child)
         self._function, self._batched = function, batched
         # The function may cut rows, and padding them to the pack length would undo that.
@@ -60,8 +60,8 @@ class MappedRows(_Derived):
 
         return _restore, (self._child, cloudpickle.dumps(self._function), self._batched)
 
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
-        batch = self._child.fetch(ids, shelf)
+    def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
+        batch = self._child.fetch(ids, pool)
         if not batch.rows:
             return batch
         typed = {name: batch.column(name) for name in batch.columns}
@@ -74,7 +74,7 @@ class MappedRows(_Derived):
             rows = [self._call(row) for row in batch.to_rows()]
             names = dict.fromkeys(name for row in rows for name in row)
             columns = {name: [row.get(name) for row in rows] for name in names}
-        return Batch(columns, batch.rows, batch.stored | stored)
+        return OutputBatch(columns, batch.rows, batch.stored | stored)
 
     def _call(self, argument: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -89,7 +89,7 @@ class MappedRows(_Derived):
         return argument if result is None else {**argument, **result}
 
 
-def _restore(child: Rows, function: bytes, batched: bool) -> MappedRows:
+def _restore(child: RowLookup, function: bytes, batched: bool) -> MappedRows:
     return MappedRows(child, pickle.loads(function), batched)
 
 

@@ -13,10 +13,10 @@ from shardwright.columns.convert import Column
 from shardwright.columns.sizes import spans
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
-from shardwright.reading.rows.base import Rows, Shortcut, Tokens
-from shardwright.reading.rows.batch import Batch, Lists
+from shardwright.reading.rows.base import RowLookup, Shortcut, Tokens
+from shardwright.reading.rows.batch import Lists, OutputBatch
+from shardwright.reading.rows.block_pool import BlockPool, Projection
 from shardwright.reading.rows.gather import Picked
-from shardwright.reading.rows.shelf import Section, Shelf
 from shardwright.reading.storage.blocks import Blocks
 
 # No row is larger than its block, so a chunk gathered from this much cannot overflow an offset.
@@ -29,7 +29,7 @@ _NARROW_IDS = pa.list_(pa.uint16())
 _WIDE_IDS = pa.list_(pa.int32())
 
 
-class StoredRows(Rows):
+class StoredRows(RowLookup):
     def __init__(
         self, blocks: Blocks, path: str, tokens: Tokens | None, names: list[str] | None = None
     ) -> None:
@@ -52,31 +52,31 @@ class StoredRows(Rows):
     def identity(self) -> list[str]:
         return [self._blocks.identity()]
 
-    def with_columns(self, names: list[str]) -> Rows:
+    def with_columns(self, names: list[str]) -> RowLookup:
         names = [one_of("column", name, self._names) for name in names]
         return StoredRows(self._blocks, self.path or "", self._tokens, names)
 
-    def expect(self, ids: Ints, shelf: Shelf) -> None:
-        section = self._section(shelf)
+    def expect(self, ids: Ints, pool: BlockPool) -> None:
+        projection = self._projection(pool)
         indices, _ = _distinct(self._ends.searchsorted(ids, "right"))
-        if shelf.mapped and (held := [index for index in indices if shelf.holds(section, index)]):
+        if pool.mapped and (held := [index for index in indices if pool.holds(projection, index)]):
             self._blocks.check(np.array(held))
-        section.ahead.expect([index for index in indices if not shelf.holds(section, index)])
+        projection.ahead.expect([index for index in indices if not pool.holds(projection, index)])
 
-    def batches(self, ids: Ints, size: int, shelf: Shelf, shortcut: Shortcut | None) -> Iterator[Any]:
-        """Scattered rows are looked up for many batches at once, as far as the shelf holds their blocks."""
+    def batches(self, ids: Ints, size: int, pool: BlockPool, shortcut: Shortcut | None) -> Iterator[Any]:
+        """Scattered rows are looked up for many batches at once, as far as the pool holds their blocks."""
         if len(ids) <= size or _rising(ids):
-            yield from super().batches(ids, size, shelf, shortcut)
+            yield from super().batches(ids, size, pool, shortcut)
             return
         indices = self._ends.searchsorted(ids, "right")
         distinct, which = _distinct(indices)
         sizes = self._blocks.sizes[distinct]
-        if sizes.sum() > shelf.capacity or sizes.max() * size > _OFFSET_LIMIT:
+        if sizes.sum() > pool.capacity or sizes.max() * size > _OFFSET_LIMIT:
             middle = size * max(1, len(ids) // size // 2)
-            yield from self.batches(ids[:middle], size, shelf, shortcut)
-            yield from self.batches(ids[middle:], size, shelf, shortcut)
+            yield from self.batches(ids[:middle], size, pool, shortcut)
+            yield from self.batches(ids[middle:], size, pool, shortcut)
             return
-        picked = self._pick(distinct, which, ids - self._blocks.edges[indices], shelf)
+        picked = self._pick(distinct, which, ids - self._blocks.edges[indices], pool)
         if shortcut and (finished := shortcut(picked, size)):
             yield from finished
             return
@@ -84,46 +84,46 @@ class StoredRows(Rows):
             stop = min(start + size, len(ids))
             yield self._batch(picked.columns(start, stop), stop - start)
 
-    def fetch(self, ids: Ints, shelf: Shelf) -> Batch:
-        chunks = list(self._chunks(ids, shelf)) if len(ids) else []
+    def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
+        chunks = list(self._chunks(ids, pool)) if len(ids) else []
         if len(chunks) == 1:
             return self._batch(chunks[0], len(ids))
         arrays = [[c.to_arrow() if isinstance(c, Lists) else c for c in chunk] for chunk in chunks]
         columns = [pa.chunked_array([a[i] for a in arrays], arrow) for i, arrow in enumerate(self._types)]
         return self._batch(columns, len(ids))
 
-    def _section(self, shelf: Shelf) -> Section:
-        return shelf.section(self, self._blocks, self._columns)
+    def _projection(self, pool: BlockPool) -> Projection:
+        return pool.projection(self, self._blocks, self._columns)
 
-    def _batch(self, columns: list[Column | Lists], rows: int) -> Batch:
+    def _batch(self, columns: list[Column | Lists], rows: int) -> OutputBatch:
         for index in self._narrow:
             if isinstance(column := columns[index], Lists):
                 column.type = _WIDE_IDS
             else:
                 columns[index] = column.cast(_WIDE_IDS)
-        return Batch(dict(zip(self._names, columns, strict=True)), rows)
+        return OutputBatch(dict(zip(self._names, columns, strict=True)), rows)
 
-    def _pick(self, distinct: list[int], which: Ints, rows: Ints, shelf: Shelf) -> Picked:
-        return Picked(shelf.blocks(self._section(shelf), distinct), which, rows, self._types)
+    def _pick(self, distinct: list[int], which: Ints, rows: Ints, pool: BlockPool) -> Picked:
+        return Picked(pool.blocks(self._projection(pool), distinct), which, rows, self._types)
 
-    def _chunks(self, ids: Ints, shelf: Shelf) -> Iterator[list[Column | Lists]]:
+    def _chunks(self, ids: Ints, pool: BlockPool) -> Iterator[list[Column | Lists]]:
         indices = self._ends.searchsorted(ids, "right")
         rows = ids - self._blocks.edges[indices]
-        dense = not shelf.mapped or len(ids) == 1 or (indices[-1] - indices[0] + 1) * _DENSE_ROWS <= len(ids)
+        dense = not pool.mapped or len(ids) == 1 or (indices[-1] - indices[0] + 1) * _DENSE_ROWS <= len(ids)
         if not (dense and _rising(ids)):
             for start, stop in spans(self._blocks.sizes[indices], _CHUNK_BYTES):
-                picked = self._pick(*_distinct(indices[start:stop]), rows[start:stop], shelf)
+                picked = self._pick(*_distinct(indices[start:stop]), rows[start:stop], pool)
                 yield picked.columns(0, stop - start)
             return
-        section = self._section(shelf)
+        projection = self._projection(pool)
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(indices)) + 1), len(ids)]):
-            batch = shelf.blocks(section, [int(indices[start])])[0].batch
+            batch = pool.blocks(projection, [int(indices[start])])[0].batch
             if rows[stop - 1] - rows[start] != stop - start - 1:
                 yield [take(column, rows[start:stop]) for column in batch.columns]
                 continue
             columns = batch.slice(rows[start], stop - start).columns
             # Copied, so that what the caller gets never points into a mapped block.
-            yield [pa.concat_arrays([column]) for column in columns] if shelf.mapped else columns
+            yield [pa.concat_arrays([column]) for column in columns] if pool.mapped else columns
 
 
 def _rising(ids: Ints) -> bool:

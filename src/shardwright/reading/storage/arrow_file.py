@@ -14,12 +14,12 @@ import xxhash
 
 from shardwright.cache.store import Store
 from shardwright.reading.storage.blocks import Blocks, damage_reported
-from shardwright.reading.storage.patience import patiently
 from shardwright.reading.storage.remote import REQUEST_BYTES
+from shardwright.reading.storage.retries import with_retries
 
 _MAGIC = b"ARROW1"
 _EXTENSION_KEY = b"ARROW:extension:name"
-_INERT_KEY = b"ARROW:extension:NAME"
+_HIDDEN_KEY = b"ARROW:extension:NAME"
 
 
 class ArrowFileBlocks(Blocks):
@@ -64,7 +64,7 @@ class ArrowFileBlocks(Blocks):
         local = self._store.local_path(self._path)
         with open(local, "rb") if local else self._download() as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        _defuse_extensions(data)
+        _hide_extensions(data)
         if data[: len(_MAGIC)] == _MAGIC:
             reader = pa.ipc.open_file(pa.py_buffer(data))
             return data, reader.schema, reader.num_record_batches, reader.get_batch
@@ -74,16 +74,16 @@ class ArrowFileBlocks(Blocks):
 
     def _download(self) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115
-        size = patiently(partial(self._store.size, self._path), self.name(0))
+        size = with_retries(partial(self._store.size, self._path), self.name(0))
         while (start := file.tell()) < size:
             read = partial(self._store.read, self._path, start, min(size, start + REQUEST_BYTES))
-            if not file.write(patiently(read, self.name(0))):
+            if not file.write(with_retries(read, self.name(0))):
                 raise EOFError("it is cut short")
         file.flush()
         return file
 
 
-def _defuse_extensions(data: mmap.mmap) -> None:
+def _hide_extensions(data: mmap.mmap) -> None:
     """Hide the schema's extension types, in our copy of the pages, so that they read as their storage.
 
     Arrow hands a type's metadata to whichever class is registered under its name, and some unpickle it.
@@ -95,8 +95,8 @@ def _defuse_extensions(data: mmap.mmap) -> None:
         start = 4 if data[:4] == b"\xff\xff\xff\xff" else 0
         stop = start + 4 + int.from_bytes(data[start : start + 4], "little")
     while (start := data.find(_EXTENSION_KEY, start, stop)) >= 0:
-        data[start : start + len(_INERT_KEY)] = _INERT_KEY
+        data[start : start + len(_HIDDEN_KEY)] = _HIDDEN_KEY
 
 
 def _is_json(field: pa.Field) -> bool:
-    return (field.metadata or {}).get(_INERT_KEY) == b"arrow.json" and pa.types.is_string(field.type)
+    return (field.metadata or {}).get(_HIDDEN_KEY) == b"arrow.json" and pa.types.is_string(field.type)

@@ -1,4 +1,4 @@
-"""A block is one record batch: the unit in which rows are fetched, checked and kept at hand."""
+"""A block is one record batch: the unit in which rows are fetched, checked and kept in memory."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ class ReadAhead:
         """These blocks will be loaded, in this order."""
 
     def close(self) -> None:
-        """No more will be."""
+        """No more blocks will be loaded."""
 
 
 class PartBlocks(Blocks):

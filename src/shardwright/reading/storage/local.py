@@ -1,4 +1,4 @@
-"""A cache on a disk. It may be a stranger's, so nothing in it leads to a file outside."""
+"""Read a cache on a local disk. It may be untrusted, so links that lead out of it are refused."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _opened(name: str) -> Iterator[tuple[int, int]]:
 
 
 class ConfinedStore(LocalStore):
-    """For reading manifests under the same rules as parts."""
+    """A local store that reads only regular files inside the cache."""
 
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
         with _opened(_resolved(self.location, path)):

@@ -22,7 +22,7 @@ _TRIM_SHARE = 64
 
 
 class NodeCache:
-    """Only ever a shortcut: where the disk is full or read-only, every block is simply absent."""
+    """Blocks by key. It never fails a read: on a full or read-only disk, every block is a miss."""
 
     def __init__(self) -> None:
         default = os.path.join(_temporary_folder(), f"shardwright-blocks-{os.getuid()}")
@@ -74,7 +74,7 @@ class NodeCache:
                 os.unlink(self._path(key))
 
     @contextmanager
-    def turn(self, key: str, seconds: float) -> Iterator[None]:
+    def fetch_lock(self, key: str, seconds: float) -> Iterator[None]:
         """Wait, for at most `seconds`, while another process or thread fetches `key`."""
         with ExitStack() as stack:
             if self._usable:

@@ -16,8 +16,8 @@ from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
 from shardwright.reading.storage.blocks import REPAIR, PartBlocks, ReadAhead
 from shardwright.reading.storage.node_cache import NodeCache
-from shardwright.reading.storage.patience import attempt_seconds, patiently
 from shardwright.reading.storage.prefetch import Prefetcher
+from shardwright.reading.storage.retries import attempt_seconds, with_retries
 
 # A block with a huge row comes in pieces, so that the time limit means the same for every request.
 REQUEST_BYTES = 8 << 20
@@ -55,8 +55,10 @@ class RemoteBlocks(PartBlocks):
         if (found := self._node.get(key, size)) is not None:
             return found
         seconds = attempt_seconds()
-        whole_file = nullcontext() if self._has_ranges else self._node.turn(digest(self.name(index)), seconds)
-        with whole_file, self._node.turn(key, seconds):
+        whole_file = (
+            nullcontext() if self._has_ranges else self._node.fetch_lock(digest(self.name(index)), seconds)
+        )
+        with whole_file, self._node.fetch_lock(key, seconds):
             if (found := self._node.get(key, size)) is not None:
                 return found
             data = self._fetch(index)
@@ -69,7 +71,7 @@ class RemoteBlocks(PartBlocks):
         pieces = []
         for low in range(start, start + size, REQUEST_BYTES):
             high = min(low + REQUEST_BYTES, start + size)
-            pieces.append(patiently(partial(self._store.read, path, low, high), self.name(index)))
+            pieces.append(with_retries(partial(self._store.read, path, low, high), self.name(index)))
             if len(pieces[-1]) == file_size:
                 self._keep_whole(index, memoryview(pieces[-1]))
                 return pieces[-1][start : start + size]

@@ -1,4 +1,4 @@
-"""Objects over a socket, where every wait can be given up, even in the middle of a message."""
+"""Send and receive pickled objects over a socket. Any wait can time out, even within a message."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 from shardwright.errors import ShardwrightError
 from shardwright.reading.formats import to_polars
-from shardwright.reading.share import Share
+from shardwright.reading.rank_batches import RankBatches
 from shardwright.reading.workers import messages
 from shardwright.reading.workers.worker import STACK_SIGNAL, Failure, Seeds, work
 
@@ -26,38 +26,40 @@ _EXIT_SECONDS = 5
 _SOCKET_BYTES = 4 << 20
 
 
-def batches_from_workers(share: Share, workers: int, timeout: float) -> Generator[Any, None, None]:
+def batches_from_workers(
+    rank_batches: RankBatches, workers: int, timeout: float
+) -> Generator[Any, None, None]:
     """The workers live for one pass, and start by multiprocessing's start method."""
     method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
     # polars hangs in a forked child once the parent has used it.
-    convert_here = share.format == "polars" and share.collate is None
+    convert_here = rank_batches.format == "polars" and rank_batches.collate is None
     if convert_here:
-        share = replace(share, format="arrow")
-    elif share.format == "polars" and method == "fork":
+        rank_batches = replace(rank_batches, format="arrow")
+    elif rank_batches.format == "polars" and method == "fork":
         method = "spawn"
-    count, seeds = min(workers, share.steps), Seeds.of_this_process()
+    count, seeds = min(workers, rank_batches.steps), Seeds.of_this_process()
     with ExitStack() as stack:
         pool = []
         for index in range(count):
             pool.append(_Worker(index, timeout))
             stack.callback(pool[-1].stop)
-            pool[-1].start(method, share if method == "fork" else None, seeds, count)
+            pool[-1].start(method, rank_batches if method == "fork" else None, seeds, count)
         if method != "fork":
             # Not among the process's arguments: multiprocessing would block for ever in writing
             # those, if the child died while it imported the main module.
-            message = _encoded(share, method)
+            message = _encoded(rank_batches, method)
             for worker in pool:
                 worker.send(message)
-        for step in range(share.steps):
+        for step in range(rank_batches.steps):
             batch = pool[step % count].receive()
-            if step == share.steps - 1:
+            if step == rank_batches.steps - 1:
                 stack.close()  # A caller who counts the steps never asks for more.
             yield to_polars(batch) if convert_here else batch
 
 
-def _encoded(share: Share, method: str) -> memoryview:
+def _encoded(rank_batches: RankBatches, method: str) -> memoryview:
     try:
-        return messages.encode(share)
+        return messages.encode(rank_batches)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise ShardwrightError(
             f"workers that start by {method} need a map and a collate_fn that can be pickled: {error}"
@@ -72,12 +74,12 @@ class _Worker:
         self._connection, self._their_connection = socket.socketpair()
         self._stacks, self._their_stacks = socket.socketpair()
 
-    def start(self, method: str, share: Share | None, seeds: Seeds, count: int) -> None:
+    def start(self, method: str, rank_batches: RankBatches | None, seeds: Seeds, count: int) -> None:
         with self._their_connection as connection, self._their_stacks as stacks:
             with suppress(OSError):
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
             context: Any = multiprocessing.get_context(method)
-            arguments = connection, stacks, share, seeds, self._index, count
+            arguments = connection, stacks, rank_batches, seeds, self._index, count
             process = context.Process(target=work, args=arguments, name="shardwright-loader", daemon=True)
             process.start()
         self._process = process

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.reading.order.permutation import seed_key
-from shardwright.reading.share import Share
+from shardwright.reading.rank_batches import RankBatches
 from shardwright.reading.workers import messages
 
 STACK_SIGNAL = signal.SIGUSR2
@@ -58,12 +58,12 @@ class Seeds(NamedTuple):
 def work(
     connection: socket.socket,
     stacks: socket.socket,
-    share: Share | None,
+    rank_batches: RankBatches | None,
     seeds: Seeds,
     index: int,
     count: int,
 ) -> None:
-    """Send every `count`-th batch of `share`, which a spawned worker first receives."""
+    """Send every `count`-th batch of `rank_batches`, which a spawned worker first receives."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The training process decides what Ctrl-C means.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Its handler might save a checkpoint from here.
     connection.settimeout(None)
@@ -73,7 +73,7 @@ def work(
     ready: queue.Queue[memoryview] = queue.Queue(_BATCHES_AHEAD)
     threading.Thread(target=_send_all, args=[connection, ready], daemon=True).start()
     try:
-        mine: Share = share or pickle.loads(messages.receive(connection))
+        mine: RankBatches = rank_batches or pickle.loads(messages.receive(connection))
         if mine.format == "torch":
             import torch  # noqa: F401  (so that it is seeded)
         seeds.apply(mine.epoch, mine.start, mine.ranks.rank, index)

@@ -1,1 +1,1 @@
-"""Find copies across shards. `step` hashes rows; `judging` compares the hashes on the workers."""
+"""Find copies across shards. `step` hashes rows; `comparison` compares the hashes on the workers."""

@@ -1,7 +1,7 @@
 """MinHash signatures of word 5-grams. The share of places where two agree estimates their similarity.
 
 Each 5-gram is hashed once: the hash picks one of 128 bins, and each bin keeps its least (one-permutation
-hashing). An empty bin borrows from the first filled one in a fixed random order of its own, which is the
+hashing). An empty bin copies the first filled one in a fixed random order of its own, which is the
 same for every text (densification).
 """
 
@@ -93,17 +93,17 @@ def _grams(words: Words, firsts: Positions, counts: Positions) -> Words:
 
 
 @cache
-def _borrowing() -> tuple[NDArray[np.uint8], NDArray[np.uint8], Words]:
-    """`lender[rank, bin]`, in which a bin is its own first lender; its inverse; and a salt for each bin."""
+def _fill_order() -> tuple[NDArray[np.uint8], NDArray[np.uint8], Words]:
+    """`sources[rank, bin]`, the bins that each tries in turn, itself first; its inverse; a salt for each."""
     draws = mix(np.arange(1, HASHES * HASHES + 1, dtype=np.uint64)).reshape(HASHES, HASHES)
     salts = draws[0] | np.uint64(1)
     np.fill_diagonal(draws, 0)
-    lenders = np.argsort(draws, axis=0)
-    return lenders.astype(np.uint8), np.argsort(lenders, axis=0).astype(np.uint8), salts
+    sources = np.argsort(draws, axis=0)
+    return sources.astype(np.uint8), np.argsort(sources, axis=0).astype(np.uint8), salts
 
 
 def _densify(least: Words) -> Signatures:
-    lenders, ranks, salts = _borrowing()
+    sources, ranks, salts = _fill_order()
     filled = least != _EMPTY
     counts = np.count_nonzero(filled, axis=1)
     best = np.zeros(least.shape, np.uint8)
@@ -113,9 +113,9 @@ def _densify(least: Words) -> Signatures:
             bins = np.argsort(~filled[texts], axis=1, kind="stable")[:, :high]
             bins = np.where(np.arange(high) < counts[texts, None], bins, bins[:, :1])
             best[texts] = ranks.take(bins.T, axis=0).min(axis=0)
-    chosen = lenders.take(best.astype(np.intp) * HASHES + np.arange(HASHES))
+    chosen = sources.take(best.astype(np.intp) * HASHES + np.arange(HASHES))
     values = least.take(chosen + (np.arange(len(least)) * HASHES)[:, None])
-    # The salts make each bin keep other bits of a hash that many have borrowed.
+    # The salts make each bin keep other bits of a hash that many have copied.
     signatures = ((values * salts) >> np.uint64(48)).astype(np.uint16)
     signatures[counts == 0] = 0
     return signatures

@@ -1,4 +1,4 @@
-"""Pair each row with earlier rows whose signatures agree with its own.
+"""Find near copies: pair each row with earlier rows whose MinHash signatures agree with its own.
 
 Rows that share a band of their signatures are candidates. A row is compared with the first and the
 latest earlier row of each of its bands, so the work is linear however many rows share one.
@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from shardwright.steps.base import BarrierTask, TaskRunner, Workspace
 from shardwright.steps.dedup import shuffle
-from shardwright.steps.dedup.losses import EXAMPLES
 from shardwright.steps.dedup.minhash import HASHES, Signatures
+from shardwright.steps.dedup.removals import EXAMPLES
 from shardwright.steps.dedup.rows import Stretch, bounds_of, group_stretches
-from shardwright.steps.dedup.shuffle import LAYOUTS, Keys, Limits, Records, Slice
+from shardwright.steps.dedup.shuffle import LAYOUTS, BlobRange, Keys, Records, WorkLimits
 from shardwright.steps.hashing import hash_text, mix
 
 # The least chance that a pair right at the threshold shares a band.
@@ -33,27 +33,33 @@ def band_width(threshold: float) -> int:
 
 
 def near_pairs(
-    crew: TaskRunner, stretches: list[Stretch], exact: list[Slice], threshold: float, limits: Limits
-) -> list[Slice]:
+    runner: TaskRunner, stretches: list[Stretch], exact: list[BlobRange], threshold: float, limits: WorkLimits
+) -> list[BlobRange]:
     """Rows in the pairs `exact` take no part, since their first copies stand for them."""
     width, needed = band_width(threshold), math.ceil(threshold * HASHES)
     row_bytes = max(LAYOUTS["signature"].itemsize, HASHES // width * LAYOUTS["band"].itemsize)
-    groups = group_stretches(stretches, limits.load_bytes // row_bytes, limits.fan)
+    groups = group_stretches(stretches, limits.load_bytes // row_bytes, limits.fan_out)
 
-    def by_row(layout: str, parts: list[Slice]) -> list[tuple[list[Stretch], list[Slice]]]:
-        return list(zip(groups, shuffle.regroup(crew, layout, parts, bounds_of(groups), limits), strict=True))
+    def by_row(layout: str, parts: list[BlobRange]) -> list[tuple[list[Stretch], list[BlobRange]]]:
+        return list(
+            zip(groups, shuffle.regroup(runner, layout, parts, bounds_of(groups), limits), strict=True)
+        )
 
-    bands = shuffle.gather(crew, [CutBands(*work, width) for work in by_row("pair", exact)])
-    by_band = shuffle.regroup_by_hash(crew, "band", bands, limits)
-    candidates = shuffle.gather(crew, [FindCandidates(parts, limits) for parts in by_band])
-    results = crew.run([Confirm(*work, needed, limits) for work in by_row("pair", candidates) if work[1]])
-    pairs = [Slice(*part) for confirmed, _ in results for part in confirmed]
-    questions = by_row("question", [Slice(*part) for _, asked in results for part in asked])
-    return pairs + shuffle.gather(crew, [Answer(*work, needed, limits) for work in questions if work[1]])
+    bands = shuffle.gather(runner, [CutBands(*work, width) for work in by_row("pair", exact)])
+    by_band = shuffle.regroup_by_hash(runner, "band", bands, limits)
+    candidates = shuffle.gather(runner, [FindCandidates(parts, limits) for parts in by_band])
+    results = runner.run([Confirm(*work, needed, limits) for work in by_row("pair", candidates) if work[1]])
+    pairs = [BlobRange(*part) for confirmed, _ in results for part in confirmed]
+    questions = by_row("question", [BlobRange(*part) for _, asked in results for part in asked])
+    return pairs + shuffle.gather(
+        runner, [ConfirmAcrossGroups(*work, needed, limits) for work in questions if work[1]]
+    )
 
 
 def _signatures(workspace: Workspace, stretches: Sequence[Stretch]) -> Signatures:
-    parts = [shuffle.read(workspace, "signature", Slice(s.signatures, s.start, s.stop)) for s in stretches]
+    parts = [
+        shuffle.read(workspace, "signature", BlobRange(s.signatures, s.start, s.stop)) for s in stretches
+    ]
     return shuffle.join("signature", parts)["signature"]
 
 
@@ -62,7 +68,7 @@ def _agree(left: Signatures, right: Signatures, needed: int) -> NDArray[np.bool_
     return agreed
 
 
-def _in_steps(records: Records) -> Iterator[Records]:
+def _in_chunks(records: Records) -> Iterator[Records]:
     return (records[start : start + _PAIRS_AT_A_TIME] for start in range(0, len(records), _PAIRS_AT_A_TIME))
 
 
@@ -73,15 +79,19 @@ def _distinct(pairs: Records) -> Records:
 
 @dataclass(frozen=True)
 class CutBands(BarrierTask):
+    """Writes a hash of each band, which is `width` values of a signature, with its row's number."""
+
+    stored_name = "CutBands"
+
     stretches: list[Stretch]
-    exact: list[Slice]
+    exact: list[BlobRange]
     width: int
 
     @property
     def label(self) -> str:
         return "cut signatures into bands"
 
-    def run(self, workspace: Workspace) -> list[Slice]:
+    def run(self, workspace: Workspace) -> list[BlobRange]:
         return shuffle.write(workspace, self._bands(workspace))
 
     def _bands(self, workspace: Workspace) -> Iterator[Records]:
@@ -94,7 +104,7 @@ class CutBands(BarrierTask):
             signatures = _signatures(workspace, [stretch])
             live = np.flatnonzero(signatures.any(axis=1) & ~is_copy[stretch.row - base :][: stretch.rows])
             salts = mix(np.arange(count, dtype=np.uint64) + hash_text(stretch.split)[0])
-            for rows in _in_steps(live):
+            for rows in _in_chunks(live):
                 bands = signatures[rows, : count * self.width].reshape(len(rows), count, self.width)
                 keys = mix(bands.astype(np.uint64) @ weights + salts)
                 yield shuffle.records("band", key=keys.ravel(), row=np.repeat(rows + stretch.row, count))
@@ -102,16 +112,18 @@ class CutBands(BarrierTask):
 
 @dataclass(frozen=True)
 class FindCandidates(BarrierTask):
-    """Bands arrive in row order. Of each distinct band, only the first and the latest row are held."""
+    """Pairs rows that share a band. Bands come in row order; only the first and latest row are held."""
 
-    bands: list[Slice]
-    limits: Limits
+    stored_name = "FindCandidates"
+
+    bands: list[BlobRange]
+    limits: WorkLimits
 
     @property
     def label(self) -> str:
         return "find candidates"
 
-    def run(self, workspace: Workspace) -> list[Slice]:
+    def run(self, workspace: Workspace) -> list[BlobRange]:
         return shuffle.write(workspace, self._pairs(workspace))
 
     def _pairs(self, workspace: Workspace) -> Iterator[Records]:
@@ -132,18 +144,23 @@ class FindCandidates(BarrierTask):
 
 @dataclass(frozen=True)
 class Confirm(BarrierTask):
-    """Settles the candidates whose rows are both here, and writes questions about the others."""
+    """Compares the signatures of the candidate pairs whose rows both lie in `stretches`.
+
+    For the other pairs it writes the later row's signature as a "question" for `ConfirmAcrossGroups`.
+    """
+
+    stored_name = "Confirm"
 
     stretches: list[Stretch]
-    candidates: list[Slice]
+    candidates: list[BlobRange]
     needed: int
-    limits: Limits
+    limits: WorkLimits
 
     @property
     def label(self) -> str:
         return "compare signatures"
 
-    def run(self, workspace: Workspace) -> tuple[list[Slice], list[Slice]]:
+    def run(self, workspace: Workspace) -> tuple[list[BlobRange], list[BlobRange]]:
         pairs = shuffle.join("pair", [])
         for load in shuffle.loads(workspace, "pair", self.candidates, self.limits):
             pairs = _distinct(shuffle.join("pair", [pairs, load]))
@@ -152,34 +169,38 @@ class Confirm(BarrierTask):
             some.compress(
                 _agree(signatures[some["key"] - base], signatures[some["first"] - base], self.needed)
             )
-            for some in _in_steps(pairs.compress(pairs["first"] >= base))
+            for some in _in_chunks(pairs.compress(pairs["first"] >= base))
         ]
         confirmed = shuffle.join("pair", agreeing)
         confirmed = confirmed.compress(shuffle.starts_of_runs(confirmed["key"]))
         # One match makes a copy. Only a row that may become an example needs its earliest.
-        settled = np.zeros(len(signatures), np.bool_)
-        settled[confirmed["key"][EXAMPLES:] - base] = True
+        decided = np.zeros(len(signatures), np.bool_)
+        decided[confirmed["key"][EXAMPLES:] - base] = True
         questions = (
             shuffle.records(
                 "question", key=some["first"], row=some["key"], signature=signatures[some["key"] - base]
             )
-            for some in _in_steps(pairs.compress((pairs["first"] < base) & ~settled[pairs["key"] - base]))
+            for some in _in_chunks(pairs.compress((pairs["first"] < base) & ~decided[pairs["key"] - base]))
         )
         return shuffle.write(workspace, [confirmed]), shuffle.write(workspace, questions)
 
 
 @dataclass(frozen=True)
-class Answer(BarrierTask):
+class ConfirmAcrossGroups(BarrierTask):
+    """Compares the signatures that `Confirm` passed on with those of earlier rows in `stretches`."""
+
+    stored_name = "Answer"
+
     stretches: list[Stretch]
-    questions: list[Slice]
+    questions: list[BlobRange]
     needed: int
-    limits: Limits
+    limits: WorkLimits
 
     @property
     def label(self) -> str:
         return "compare signatures across shards"
 
-    def run(self, workspace: Workspace) -> list[Slice]:
+    def run(self, workspace: Workspace) -> list[BlobRange]:
         return shuffle.write(workspace, self._pairs(workspace))
 
     def _pairs(self, workspace: Workspace) -> Iterator[Records]:

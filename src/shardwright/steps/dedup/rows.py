@@ -31,9 +31,11 @@ def number_rows(shards: Sequence[ShardHashes]) -> list[Stretch]:
     for index, shard in enumerate(shards):
         for split, count in sorted(shard.rows.items()):
             if count:
-                marks = shard.marks[split]
-                assert marks["rows"] == count, "a shard hashed other rows than it stored"
-                stretches.append(Stretch(row, index, split, 0, count, marks["digests"], marks["signatures"]))
+                summary = shard.summary[split]
+                assert summary["rows"] == count, "a shard hashed other rows than it stored"
+                stretches.append(
+                    Stretch(row, index, split, 0, count, summary["digests"], summary["signatures"])
+                )
                 row += count
     return stretches
 
@@ -56,6 +58,7 @@ def group_stretches(
 
 
 def bounds_of(groups: Sequence[Sequence[Stretch]]) -> list[int]:
+    """The number of the first row of each group but the first."""
     return [group[0].row for group in groups[1:]]
 
 

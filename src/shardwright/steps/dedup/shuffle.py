@@ -18,6 +18,7 @@ Keys = NDArray[np.uint64]
 
 _SIGNATURE = ("signature", "<u2", (HASHES,))
 # Rows are numbered through all shards in source order. Records are routed by their `key`.
+# The layouts' names are part of the keys under which tasks' results are stored.
 LAYOUTS: dict[str, np.dtype[Any]] = {
     # What a shard stores for each of its rows. A `key` and `check` of zero mean "never a copy".
     "digest": np.dtype([("key", "<u8"), ("check", "<u8"), ("line", "<u8")]),
@@ -32,18 +33,18 @@ LAYOUTS: dict[str, np.dtype[Any]] = {
 }
 
 
-class Limits(NamedTuple):
-    """How the work is cut. No result depends on it."""
+class WorkLimits(NamedTuple):
+    """How the comparison is cut into tasks. No result depends on it."""
 
-    # The records that a chore holds at a time; sorting takes a few times as much.
+    # The records that a task holds at a time; sorting takes a few times as much.
     load_bytes: int = 32 << 20
     # The most blobs that one scatter reads, and the most ranges that it writes.
-    fan: int = 256
-    # With no more hashes than this, one chore does everything.
+    fan_out: int = 256
+    # With no more hashes than this, one task does everything.
     small_job_bytes: int = 48 << 20
 
 
-class Slice(NamedTuple):
+class BlobRange(NamedTuple):
     """Records `start` to `stop` of a blob."""
 
     path: str
@@ -51,14 +52,14 @@ class Slice(NamedTuple):
     stop: int
 
 
-class Run(NamedTuple):
-    """A blob of records in order of range, and how many of them each range has."""
+class SortedBlob(NamedTuple):
+    """A blob of records, ordered by the range of keys that each falls in, and the count in each range."""
 
     path: str
     counts: list[int]
 
 
-def read(workspace: Workspace, layout: str, part: Slice) -> Records:
+def read(workspace: Workspace, layout: str, part: BlobRange) -> Records:
     size = LAYOUTS[layout].itemsize
     data = workspace.store.read(part.path, part.start * size, part.stop * size)
     workspace.tick()
@@ -67,8 +68,10 @@ def read(workspace: Workspace, layout: str, part: Slice) -> Records:
     return np.frombuffer(data, LAYOUTS[layout])
 
 
-def loads(workspace: Workspace, layout: str, parts: Sequence[Slice], limits: Limits) -> Iterator[Records]:
-    """The records of `parts`, in order, a load at a time."""
+def loads(
+    workspace: Workspace, layout: str, parts: Sequence[BlobRange], limits: WorkLimits
+) -> Iterator[Records]:
+    """The records of `parts`, in order, at most `limits.load_bytes` at a time."""
     for load in pack(parts, layout, limits.load_bytes, len(parts)):
         yield join(layout, [read(workspace, layout, part) for part in load])
 
@@ -84,15 +87,17 @@ def records(layout: str, **fields: NDArray[Any]) -> Records:
     return made
 
 
-def pack(parts: Iterable[Slice], layout: str, max_bytes: int, max_parts: int) -> Iterator[list[Slice]]:
+def pack(
+    parts: Iterable[BlobRange], layout: str, max_bytes: int, max_parts: int
+) -> Iterator[list[BlobRange]]:
     """`parts` in order, cut and grouped so that each group is within both limits."""
     capacity = max(1, max_bytes // LAYOUTS[layout].itemsize)
-    group: list[Slice] = []
+    group: list[BlobRange] = []
     room = capacity
     for path, start, stop in parts:
         while start < stop:
             taken = min(room, stop - start)
-            group.append(Slice(path, start, start + taken))
+            group.append(BlobRange(path, start, start + taken))
             start, room = start + taken, room - taken
             if not room or len(group) == max_parts:
                 yield group
@@ -101,7 +106,7 @@ def pack(parts: Iterable[Slice], layout: str, max_bytes: int, max_parts: int) ->
         yield group
 
 
-def write(workspace: Workspace, chunks: Iterable[Records]) -> list[Slice]:
+def write(workspace: Workspace, chunks: Iterable[Records]) -> list[BlobRange]:
     """One blob of all the records, if there are any."""
     count = 0
     with workspace.new_blob() as blob:
@@ -109,34 +114,38 @@ def write(workspace: Workspace, chunks: Iterable[Records]) -> list[Slice]:
             blob.write(chunk.tobytes())
             count += len(chunk)
             workspace.tick()
-        return [Slice(workspace.keep_blob(blob), 0, count)] if count else []
+        return [BlobRange(workspace.keep_blob(blob), 0, count)] if count else []
 
 
-def gather(crew: TaskRunner, chores: Sequence[BarrierTask]) -> list[Slice]:
-    """All that the chores wrote, in their order."""
-    return [Slice(*part) for parts in crew.run(chores) for part in parts]
+def gather(runner: TaskRunner, tasks: Sequence[BarrierTask]) -> list[BlobRange]:
+    """Run tasks that each return blob ranges, and join those in order."""
+    return [BlobRange(*part) for parts in runner.run(tasks) for part in parts]
 
 
 @dataclass(frozen=True)
 class Scatter(BarrierTask):
+    """Rewrites `parts` as one blob, ordered by which of the ranges between `bounds` each key is in."""
+
+    stored_name = "Scatter"
+
     layout: str
-    parts: list[Slice]
+    parts: list[BlobRange]
     bounds: list[int]
 
     @property
     def label(self) -> str:
         return "sort hashes"
 
-    def run(self, workspace: Workspace) -> Run:
+    def run(self, workspace: Workspace) -> SortedBlob:
         load = join(self.layout, [read(workspace, self.layout, part) for part in self.parts])
         ranges = np.searchsorted(np.array(self.bounds, np.uint64), load["key"], side="right")
         [written] = write(workspace, [load.take(np.argsort(ranges.astype(np.uint16), kind="stable"))])
-        return Run(written.path, np.bincount(ranges, minlength=len(self.bounds) + 1).tolist())
+        return SortedBlob(written.path, np.bincount(ranges, minlength=len(self.bounds) + 1).tolist())
 
 
 def regroup(
-    crew: TaskRunner, layout: str, parts: list[Slice], bounds: Sequence[int], limits: Limits
-) -> list[list[Slice]]:
+    runner: TaskRunner, layout: str, parts: list[BlobRange], bounds: Sequence[int], limits: WorkLimits
+) -> list[list[BlobRange]]:
     """The records for each range of keys; a bound is the first key of a range. Order within one is kept.
 
     Many ranges are reached in several passes, so that the number of reads grows with the number of
@@ -146,33 +155,35 @@ def regroup(
     while any(inner for _, inner in groups):
         plans = []
         for held, inner in groups:
-            stride = -(-(len(inner) + 1) // limits.fan)
+            stride = -(-(len(inner) + 1) // limits.fan_out)
             cuts = inner[stride - 1 :: stride]
-            packed = pack(held, layout, limits.load_bytes, limits.fan) if inner else ()
+            packed = pack(held, layout, limits.load_bytes, limits.fan_out) if inner else ()
             plans.append((held, inner, stride, len(cuts) + 1, [Scatter(layout, p, cuts) for p in packed]))
-        runs = iter(crew.run([chore for *_, chores in plans for chore in chores]))
+        blobs = iter(runner.run([task for *_, tasks in plans for task in tasks]))
         groups = []
-        for held, inner, stride, count, chores in plans:
-            ranges = _by_range([Run(*next(runs)) for _ in chores], count) if inner else [held]
+        for held, inner, stride, count, tasks in plans:
+            ranges = _by_range([SortedBlob(*next(blobs)) for _ in tasks], count) if inner else [held]
             groups += [(found, inner[i * stride : (i + 1) * stride - 1]) for i, found in enumerate(ranges)]
     return [held for held, _ in groups]
 
 
-def _by_range(runs: Sequence[Run], count: int) -> list[list[Slice]]:
-    ranges: list[list[Slice]] = [[] for _ in range(count)]
-    for path, counts in runs:
+def _by_range(blobs: Sequence[SortedBlob], count: int) -> list[list[BlobRange]]:
+    ranges: list[list[BlobRange]] = [[] for _ in range(count)]
+    for path, counts in blobs:
         for found, (start, stop) in zip(ranges, pairwise([0, *np.cumsum(counts).tolist()]), strict=True):
             if stop > start:
-                found.append(Slice(path, start, stop))
+                found.append(BlobRange(path, start, stop))
     return ranges
 
 
-def regroup_by_hash(crew: TaskRunner, layout: str, parts: list[Slice], limits: Limits) -> list[list[Slice]]:
-    """Groups of about a load of distinct keys each. One key that repeats can make a group any size."""
+def regroup_by_hash(
+    runner: TaskRunner, layout: str, parts: list[BlobRange], limits: WorkLimits
+) -> list[list[BlobRange]]:
+    """Group by key, about `limits.load_bytes` to a group. A key that repeats can make one any size."""
     size = sum(stop - start for _, start, stop in parts) * LAYOUTS[layout].itemsize
     count = -(-size // limits.load_bytes)
     bounds = [(index << 64) // count for index in range(1, count)]
-    return [group for group in regroup(crew, layout, parts, bounds, limits) if group]
+    return [group for group in regroup(runner, layout, parts, bounds, limits) if group]
 
 
 def starts_of_runs(*columns: Keys) -> NDArray[np.bool_]:

@@ -12,8 +12,8 @@ from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.job.settings import Settings, Similarity
 from shardwright.steps.base import StepContext, require_columns
+from shardwright.steps.dedup.duplicate_filter import DuplicateFilter
 from shardwright.steps.dedup.minhash import Signatures, sign
-from shardwright.steps.dedup.sieve import CopySieve
 from shardwright.steps.hashing import Hashes, hash_column, hash_text
 
 
@@ -32,7 +32,7 @@ class DedupSettings(Settings):
         return self
 
 
-class Dedup(CopySieve):
+class Dedup(DuplicateFilter):
     """Within each split, keep the first copy in source order. Null or empty text is never a copy."""
 
     kind = "dedup"

@@ -1,4 +1,4 @@
-"""The part of a schema that each row meets or fails by itself."""
+"""Check each row against a schema's rules: all of them but `unique`, which needs other rows."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class RowChecker:
             for row in _rows(failing):
                 if row not in faults:
                     faults[row] = _cause(check, table, row)
-        # Only now, since a batch on which a check raises comes again.
+        # Reported last: if a check raises, the build tries the batch again, and rows would count twice.
         for warning, rows in warnings:
             if rows:
                 context.count(warning, rows)

@@ -13,7 +13,7 @@ from shardwright.errors import JobError
 from shardwright.job.checks import SchemaSettings
 from shardwright.job.loading import load_checks
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
-from shardwright.steps.dedup.sieve import CopySieve
+from shardwright.steps.dedup.duplicate_filter import DuplicateFilter
 from shardwright.steps.hashing import Hashes, hash_rows
 from shardwright.steps.schema.rows import RowChecker
 from shardwright.steps.schema.rules import BuiltIn, Rules, rules_from_pandera, rules_from_settings
@@ -27,7 +27,7 @@ _checkers: dict[tuple[str, bytes], RowChecker] = {}
 
 
 def schema_steps(checks: str | SchemaSettings, base: Path) -> list[Step]:
-    """The row checks, then a barrier for each `unique`: a row that fails a check claims no value."""
+    """The row checks, then a step for each `unique`, so that a row which fails a check is no first copy."""
     source: SchemaSettings | UserCode
     if not isinstance(checks, str):
         source = checks
@@ -102,7 +102,7 @@ def _check_pattern(pattern: str, column: str) -> None:
             ) from None
 
 
-class Unique(CopySieve):
+class Unique(DuplicateFilter):
     """Across all shards and splits, the first occurrence stays. Null is not a value, so it may repeat."""
 
     kind = "schema"

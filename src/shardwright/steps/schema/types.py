@@ -1,4 +1,4 @@
-"""Arrow types against the types that a schema names."""
+"""Check a column's Arrow type against a schema's `dtype`, and convert to it for `coerce`."""
 
 from __future__ import annotations
 

@@ -15,22 +15,22 @@ def fill_rows(lengths: Sequence[int], capacity: int, tick: Callable[[], None]) -
     A row takes the longest document that fits, again and again, but closes with two that fill it
     exactly if it can. Longest-first alone runs out of short documents and leaves a gap in each row.
     """
-    stock = _Stock(lengths)
+    unplaced = _Unplaced(lengths)
     rows = []
-    while stock.sizes:
+    while unplaced.sizes:
         tick()
         row: list[int] = []
         room = capacity
-        while size := stock.longest(room):
-            closing = stock.pair(room) if row and size < room <= 2 * size else None
+        while size := unplaced.longest(room):
+            closing = unplaced.pair(room) if row and size < room <= 2 * size else None
             for taken in closing or (size,):
-                row.append(stock.take(taken))
+                row.append(unplaced.take(taken))
                 room -= taken
         rows.append(sorted(row))
     return sorted(rows)
 
 
-class _Stock:
+class _Unplaced:
     """The documents not yet placed, by length."""
 
     def __init__(self, lengths: Sequence[int]) -> None:

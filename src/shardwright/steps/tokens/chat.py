@@ -149,20 +149,20 @@ class Chat(Step):
     ) -> tuple[NDArray[Any], NDArray[np.int8]]:
         from shardwright.steps.tokens.mask import mask_spans
 
-        spoken = finder.find(messages, tools, tick)
+        rendered = finder.find(messages, tools, tick)
         try:
-            spoken.text.encode()
+            rendered.text.encode()
         except UnicodeEncodeError:
             raise Unusable("the conversation holds a lone surrogate") from None
-        ids = engine.encode(spoken.text, tick)
-        mask = mask_spans(engine, spoken.text, ids, spoken.spans, tick)
+        ids = engine.encode(rendered.text, tick)
+        mask = mask_spans(engine, rendered.text, ids, rendered.spans, tick)
         kept = mask[: self._max_length]
         # Nothing predicts a row's first token.
         if not kept[1:].any():
             cut = f" within max_length ({self._max_length} of {len(ids)} tokens)" if mask[1:].any() else ""
             raise Unusable(f"there is nothing to learn: the assistant says nothing{cut}")
         counts.update(tokens=len(kept), assistant_tokens=int(np.count_nonzero(kept)))
-        counts.update(messages_not_rendered=spoken.unrendered)
+        counts.update(messages_not_rendered=rendered.unrendered)
         if tools:
             counts.update(tools_not_rendered=int(TOOLS not in finder.template.names))
         if self._max_length is not None:

@@ -18,7 +18,7 @@ Numbers = NDArray[np.int64]
 
 @dataclass(frozen=True, slots=True)
 class Documents:
-    """None is empty."""
+    """A sequence of tokenized documents in flat arrays. Each has at least one token."""
 
     # For `input_ids`, and `assistant_masks` if there is one: the values of all documents, end to end.
     columns: dict[str, NDArray[Any]]

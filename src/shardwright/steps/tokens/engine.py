@@ -25,7 +25,7 @@ _CUTS_TRIED = 32
 _WORD_END = re.compile(r"(?<=\w)(?=\W)")
 
 
-class _Format(msgspec.Struct):
+class _SpecVersion(msgspec.Struct):
     version: str = "1.0"
 
 
@@ -38,7 +38,7 @@ class Engine:
         self.version: str = tokenizers.__version__
         self.is_slow = not hasattr(tokenizers.Tokenizer, "compile")
         self._dtype = np.dtype(dtype)
-        if self.is_slow and msgspec.json.decode(spec, type=_Format).version != "1.0":
+        if self.is_slow and msgspec.json.decode(spec, type=_SpecVersion).version != "1.0":
             raise ValueError(f"its format needs tokenizers 1.0 or later, and this is {self.version}")
         loaded: Any = tokenizers.Tokenizer.from_str(spec.decode())
         if self.is_slow:

@@ -1,4 +1,4 @@
-"""What transformers' tokenizer classes put in place of parts of a tokenizer.json, and assume of it.
+"""How each of transformers' tokenizer classes overrides a tokenizer.json, so that our ids match theirs.
 
 A class that is not listed keeps the file's pipeline, which its own conversion wrote.
 """

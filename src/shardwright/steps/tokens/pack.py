@@ -118,7 +118,7 @@ class Pack(CarryOverStep):
                 yield split, Documents.join(waiting)
 
     def _counted(self, rows: list[Batch], context: StepContext) -> list[Batch]:
-        """Counting what leaves counts no token twice, though a tail enters twice."""
+        """Count the output and not the input, since a shard's leftovers enter this step twice."""
         context.count("rows", sum(map(len, rows)))
         context.count("tokens", sum(len(batch.table[IDS].chunk(0).values) for batch in rows))
         return rows

@@ -1,4 +1,4 @@
-"""A chat template in Jinja's sandbox, set up as transformers does, that also says who wrote what."""
+"""A chat template in Jinja's sandbox, set up as transformers does, which records where each message went."""
 
 from __future__ import annotations
 

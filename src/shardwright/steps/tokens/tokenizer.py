@@ -25,8 +25,8 @@ _engines: dict[str, Engine] = {}
 
 
 @dataclass(frozen=True)
-class Facts:
-    """The little that travels with each shard."""
+class TokenizerFacts:
+    """What workers need to know of a tokenizer without loading it. It is pickled with each shard."""
 
     asset: str
     vocab_size: int
@@ -40,7 +40,7 @@ class Facts:
 
 
 class Tokenizer:
-    """Making one only reads and hashes its files. A copy has the `facts` and no files."""
+    """Making one only reads and hashes its files. A pickled copy has the `facts` and no files."""
 
     def __init__(self, name: str, base: str | Path, eos_token: str | None = None) -> None:
         self.name = name
@@ -56,14 +56,14 @@ class Tokenizer:
         return read_vocabulary(self.files)
 
     @cached_property
-    def facts(self) -> Facts:
+    def facts(self) -> TokenizerFacts:
         vocabulary = self.vocabulary
         eos = self._eos_token
         if eos is not None and eos not in vocabulary.ids:
             near = get_close_matches(eos, vocabulary.special, n=1)
             hint = f" Did you mean {near[0]!r}?" if near else ""
             raise JobError(f"eos: {eos!r} is no token of {self.name}.{hint}")
-        return Facts(
+        return TokenizerFacts(
             asset=blob_path(vocabulary.spec),
             vocab_size=max(vocabulary.ids.values(), default=-1) + 1,
             eos_token_id=vocabulary.id_of("eos_token") if eos is None else vocabulary.ids[eos],

@@ -2,7 +2,7 @@
 
 Few templates say so, and many write a turn differently once others follow it, so the text of the
 first messages is often no prefix of the whole. Instead, the template is watched while it loops
-over the messages. Each answer is then proved on a copy of the conversation with a tag in every
+over the messages. Each answer is then checked on a copy of the conversation with a tag in every
 message: the assistant's tags must lie inside the spans found, and all others outside.
 """
 
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
-from shardwright.steps.tokens.proof import CONTENT_TAG, Proof, has_tag
+from shardwright.steps.tokens.tagging import CONTENT_TAG, TaggedConversation, has_tag
 from shardwright.steps.tokens.template import Rendering, Span, Template
 
 Tick = Callable[[], None]
@@ -24,7 +24,7 @@ _ADVICE = "Give a template that puts {% generation %} and {% endgeneration %} ar
 
 
 @dataclass(frozen=True, slots=True)
-class Spoken:
+class RenderedChat:
     text: str
     # What the assistant says, each with its end-of-turn token, in order.
     spans: list[Span]
@@ -34,7 +34,7 @@ class Spoken:
 
 @dataclass(frozen=True, slots=True)
 class _Frame:
-    """What a template writes around an answer, and the model need not."""
+    """The text that a template puts before and after each answer, which the model is not trained on."""
 
     # The longest that matches counts: a generation prompt may open a think block that earlier turns lack.
     headers: tuple[str, ...]
@@ -50,26 +50,26 @@ class TurnFinder:
         self._eos = eos_token
         self._frames: dict[bool, _Frame] = {}
 
-    def find(self, messages: list[Message], tools: Any, tick: Tick) -> Spoken:
+    def find(self, messages: list[Message], tools: Any, tick: Tick) -> RenderedChat:
         """Raises Unusable unless the spans are certain."""
         rendering = self.template.render(messages, tools)
-        proof = Proof(self.template, messages, tools)
-        unrendered = proof.unrendered()
+        tagged = TaggedConversation(self.template, messages, tools)
+        unrendered = tagged.unrendered()
         marked = rendering.generated
         # A block inside a macro does not know where its text ends up.
         if marked and all(rendering.text.startswith(text, at) for at, text in marked):
-            return Spoken(rendering.text, [(at, at + len(text)) for at, text in marked], unrendered)
+            return RenderedChat(rendering.text, [(at, at + len(text)) for at, text in marked], unrendered)
 
         frame = self._frame(tools)
         for locate in (self._by_loop, self._by_prefix):
-            proved = self._trimmed(
-                locate(proof.rendering, proof.messages, tools, tick), proof.rendering.text, frame
+            tagged_turns = self._trimmed(
+                locate(tagged.rendering, tagged.messages, tools, tick), tagged.rendering.text, frame
             )
-            if proved is None or not proof.confirms(proved):
+            if tagged_turns is None or not tagged.confirms(tagged_turns):
                 continue
             turns = self._trimmed(locate(rendering, messages, tools, tick), rendering.text, frame)
-            if turns is not None and turns.keys() == proved.keys():
-                return Spoken(rendering.text, sorted(turns.values()), unrendered)
+            if turns is not None and turns.keys() == tagged_turns.keys():
+                return RenderedChat(rendering.text, sorted(turns.values()), unrendered)
         raise Unusable(
             f"the assistant's turns cannot be told apart in what the chat template wrote. {_ADVICE}"
         )

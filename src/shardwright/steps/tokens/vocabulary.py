@@ -1,4 +1,4 @@
-"""One tokenizer.json that holds all that the files beside it change, and what steps must know of it."""
+"""Merge a tokenizer's config files into its tokenizer.json, and find its size and special tokens."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ _loaded: dict[UUID, Callable[[Any], Any]] = {}
 
 
 class CallContext(StepContext, Protocol):
-    """What the build offers, beyond the usual, to a step that runs the user's code."""
+    """What a step that runs the user's code may use, beyond `StepContext`."""
 
     def each_row(self, batch: Batch) -> Iterator[int]:
         """The indices of a batch, so that a stall or a crash is traced to its row."""
@@ -32,7 +32,7 @@ class CallContext(StepContext, Protocol):
         """A row has raised for the `calls`th time. Whether to call again; if not, it is set aside."""
 
     def lose_lines(self) -> None:
-        """From here on, a row's line is only that of some row of the batch that it was made from."""
+        """Report that output rows cannot be traced to input rows, so later line numbers are inexact."""
 
     def typed(self, block: Block) -> pa.Table:
         """A map's output in the types that all shards agree on."""

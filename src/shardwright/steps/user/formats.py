@@ -88,14 +88,14 @@ def _identical(values: list[Any], others: list[Any]) -> bool:
 
 
 class GivenBatch:
-    """In Arrow's own format, where nothing is converted."""
+    """A batch as the `argument` of the user's function. This class gives Arrow; subclasses convert."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
         self.argument: Any = table
 
     def trace(self, returned: Mapping[str, Any]) -> NDArray[np.int64] | None:
-        """Which of the given rows these are, if that can be told and they are not simply all in order."""
+        """The input row of each returned row. None if they are all there in order, or it is unknown."""
         return None
 
     def column(self, name: str, returned: Any) -> Values:
@@ -115,7 +115,7 @@ class PythonBatch(GivenBatch):
         self._given = {name: [values[index] for index in kept] for name, values in self._given.items()}
 
     def trace(self, returned: Mapping[str, Any]) -> NDArray[np.int64] | None:
-        """Each value is an object of its own row's, unless it is one that Python shares, such as 1 or "a"."""
+        """Matches values by identity, except those that Python shares between rows, such as 1 or "a"."""
         for name, given in self._given.items():
             if not isinstance(values := returned.get(name), list) or not values:
                 continue

@@ -39,7 +39,7 @@ class Map(UserCall):
         self._removed = settings.remove_columns
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
-        """As far as it is known without a call."""
+        """The input columns that stay. Those that the function adds are known only once it has run."""
         require_columns(schema, self._removed)
         return pa.schema([field for field in schema if field.name not in self._removed])
 
@@ -107,6 +107,6 @@ class Map(UserCall):
 
 
 def _any_unchanged(columns: Mapping[str, Values], table: pa.Table) -> bool:
-    """Which shows that the rows are still in their order."""
+    """Whether a column came back as it was given, which shows that the rows kept their order."""
     kept = (name for name in table.schema.names if isinstance(columns.get(name), pa.ChunkedArray))
     return any(table[name].equals(columns[name]) for name in kept)

@@ -1,4 +1,4 @@
-"""A digest of a function object that holds from one process to the next, as its pickle does not."""
+"""A digest of a function object that is the same in every process, which its pickle is not."""
 
 from __future__ import annotations
 

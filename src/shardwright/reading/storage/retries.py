@@ -31,7 +31,7 @@ def attempt_seconds() -> float:
     return seconds
 
 
-def patiently(call: Callable[[], T], name: str) -> T:
+def with_retries(call: Callable[[], T], name: str) -> T:
     """The result of `call`, which reads `name`. A missing file is not tried again."""
     seconds = attempt_seconds()
     for pause in (0, *_PAUSES):

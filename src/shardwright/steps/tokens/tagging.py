@@ -20,7 +20,9 @@ def has_tag(text: str) -> bool:
     return _CONTENT_TAGS.search(text) is not None
 
 
-class Proof:
+class TaggedConversation:
+    """A conversation rendered with a unique number after each message's text and each tool call's name."""
+
     def __init__(self, template: Template, messages: list[Message], tools: Any) -> None:
         self.messages = [_tagged(message, index) for index, message in enumerate(messages)]
         self.rendering = template.render(self.messages, tools)

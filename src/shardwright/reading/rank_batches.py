@@ -10,20 +10,23 @@ import numpy as np
 
 from shardwright.reading.formats import formatter
 from shardwright.reading.full_rows import full_rows_shortcut
-from shardwright.reading.order.base import Order
+from shardwright.reading.order.base import RowOrder
 from shardwright.reading.ranks import Ranks
-from shardwright.reading.rows.base import Rows
-from shardwright.reading.rows.batch import Batch
-from shardwright.reading.rows.shelf import Shelf
+from shardwright.reading.rows.base import RowLookup
+from shardwright.reading.rows.batch import OutputBatch
+from shardwright.reading.rows.block_pool import BlockPool
 from shardwright.reading.stream import read_batches
 
 
 @dataclass(frozen=True)
-class Share:
-    """Step `s` covers the `batch_size * world_size` positions from `start + s` times that many on."""
+class RankBatches:
+    """Each training step takes the next `step_rows` positions of the order, beginning at `start`.
 
-    order: Order
-    rows: Rows
+    Rank `r` gets positions `r`, `r + world_size` and so on of each step.
+    """
+
+    order: RowOrder
+    rows: RowLookup
     batch_size: int
     format: str
     collate: Callable[[Any], Any] | None
@@ -39,7 +42,7 @@ class Share:
 
     @property
     def steps(self) -> int:
-        """The same on every rank."""
+        """The number of steps in this pass, which is the same on every rank."""
         whole, rest = divmod(self.order.end - self.start, self.step_rows)
         return whole + (rest > 0 and not self.drop_last)
 
@@ -55,21 +58,21 @@ class Share:
         for batch in read_batches(
             self.order, self.rows, positions, self.batch_size, self.epoch, numbers, shortcut
         ):
-            yield finish(batch) if isinstance(batch, Batch) else batch
+            yield finish(batch) if isinstance(batch, OutputBatch) else batch
         if with_rows < self.steps and with_rows % workers == worker:
             yield self._filler(finish)
 
-    def _finisher(self) -> Callable[[Batch], Any]:
+    def _finisher(self) -> Callable[[OutputBatch], Any]:
         if (collate := self.collate) is None:
             return formatter(self.format, self.rows.tokens)
         # A list of rows is what collators written for torch expect.
-        convert = Batch.to_rows if self.format == "python" else formatter(self.format, self.rows.tokens)
+        convert = OutputBatch.to_rows if self.format == "python" else formatter(self.format, self.rows.tokens)
         return lambda batch: collate(convert(batch))
 
-    def _filler(self, finish: Callable[[Batch], Any]) -> Any:
+    def _filler(self, finish: Callable[[OutputBatch], Any]) -> Any:
         """The last batch of a rank for which no row is left."""
         left = (self.order.end - self.start) % self.step_rows
         ids = self.order.ids(np.array([(self.ranks.rank - left) % self.order.end]), self.epoch)
-        batch = self.rows.fetch(ids, Shelf(0))
+        batch = self.rows.fetch(ids, BlockPool(0))
         # Cut from a real row, since only that shows which columns and types a map gives.
         return finish(batch if self.pad_ranks else batch.emptied())

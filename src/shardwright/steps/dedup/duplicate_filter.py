@@ -1,4 +1,4 @@
-"""What `dedup` and a schema's `unique` have in common."""
+"""The base of the steps that remove duplicate rows: `dedup`, and a schema's `unique`."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from shardwright.steps.base import (
     TaskRunner,
     Workspace,
 )
-from shardwright.steps.dedup import judging, losses, shuffle
+from shardwright.steps.dedup import comparison, removals, shuffle
 from shardwright.steps.dedup.minhash import Signatures
 from shardwright.steps.hashing import Hashes
 
 
-class CopySieve(GlobalFilter):
+class DuplicateFilter(GlobalFilter):
     """Keeps the first of the rows that share a digest. Hashes go to blobs as they are made."""
 
     across_splits = False
@@ -35,7 +35,7 @@ class CopySieve(GlobalFilter):
 
     @abstractmethod
     def hash(self, table: pa.Table, context: StepContext) -> tuple[Hashes, Signatures | None]:
-        """Each row's digest, which is zero if it is never a copy, and its signature."""
+        """Each row's digest, or zero to keep it in any case; and for near copies its MinHash signature."""
 
     def start(self, context: StepContext) -> None:
         self._blobs: dict[tuple[str, str], BlobWriter] = {}
@@ -43,7 +43,7 @@ class CopySieve(GlobalFilter):
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         digests, signatures = self.hash(batch.table, context)
-        # Nothing is written until all that a row can break is done, since a failed batch comes again.
+        # Hash first, write after: the build tries a failed batch again, which would store rows twice.
         stored = shuffle.records("digest", key=digests[:, 0], check=digests[:, 1], line=batch.lines)
         for name, array in (("digests", stored), ("signatures", signatures)):
             if array is not None:
@@ -54,16 +54,18 @@ class CopySieve(GlobalFilter):
         return [batch]
 
     def summarize(self, context: StepContext) -> Any:
-        marks: dict[str, Any] = {
+        summary: dict[str, Any] = {
             split: {"rows": rows, "signatures": ""} for split, rows in self._rows.items()
         }
         for (split, name), blob in self._blobs.items():
             with blob:
-                marks[split][name] = context.keep_blob(blob)
-        return marks
+                summary[split][name] = context.keep_blob(blob)
+        return summary
 
-    def compare(self, shards: Sequence[ShardHashes], crew: TaskRunner) -> Removals:
-        return judging.judge(shards, crew, across_splits=self.across_splits, threshold=self.threshold)
+    def compare(self, shards: Sequence[ShardHashes], runner: TaskRunner) -> Removals:
+        return comparison.find_duplicates(
+            shards, runner, across_splits=self.across_splits, threshold=self.threshold
+        )
 
-    def removed_rows(self, loss: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
-        return {split: losses.decode(rows, workspace) for split, rows in (loss or {}).items()}
+    def removed_rows(self, removal: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
+        return {split: removals.decode(rows, workspace) for split, rows in (removal or {}).items()}
