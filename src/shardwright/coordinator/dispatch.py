@@ -67,9 +67,7 @@ class Dispatcher:
 
     def run(self, comparisons: Sequence[BarrierTask]) -> list[Any]:
         store = self.plan.store
-        tasks = [
-            CompareTask(c.label, digest(BUILD_VERSION, type(c).__name__, c), store, c) for c in comparisons
-        ]
+        tasks = [CompareTask(c.label, digest(BUILD_VERSION, c.stored_name, c), store, c) for c in comparisons]
         return [record.result for record in self._once("comparing the shards", tasks)]
 
     def count_lines(self, shards: Sequence[Shard]) -> None:

@@ -19,7 +19,7 @@ from shardwright.cache.manifest import StepReport
 from shardwright.columns.convert import to_values
 from shardwright.columns.shape import JSON
 from shardwright.errors import JobError, StepError
-from shardwright.job.steps import ChatSettings
+from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
 from shardwright.steps.tokens.conversation import Unusable, read_messages, read_tools, without_nulls
 from shardwright.steps.tokens.ragged import Ragged
@@ -34,10 +34,22 @@ _SAMPLE = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content
 _compiled: dict[tuple[str, str], dict[str, TurnFinder]] = {}
 
 
+class ChatSettings(Settings):
+    """Replace a column of conversations by input_ids and assistant_masks."""
+
+    tokenizer: str
+    """A hub name, a folder or a tokenizer.json."""
+    column: str = "messages"
+    template: str | None = None
+    """A Jinja template or the path of one; by default the tokenizer's own."""
+    max_length: Positive | None = None
+
+
 class Chat(Step):
     """Replace conversations by `input_ids` and `assistant_masks`, which is 1 where the assistant speaks."""
 
     kind = "chat"
+    settings_type = ChatSettings
 
     def __init__(self, settings: ChatSettings, base: str | Path) -> None:
         self._column = settings.column
@@ -137,20 +149,20 @@ class Chat(Step):
     ) -> tuple[NDArray[Any], NDArray[np.int8]]:
         from shardwright.steps.tokens.mask import mask_spans
 
-        spoken = finder.find(messages, tools, tick)
+        rendered = finder.find(messages, tools, tick)
         try:
-            spoken.text.encode()
+            rendered.text.encode()
         except UnicodeEncodeError:
             raise Unusable("the conversation holds a lone surrogate") from None
-        ids = engine.encode(spoken.text, tick)
-        mask = mask_spans(engine, spoken.text, ids, spoken.spans, tick)
+        ids = engine.encode(rendered.text, tick)
+        mask = mask_spans(engine, rendered.text, ids, rendered.spans, tick)
         kept = mask[: self._max_length]
         # Nothing predicts a row's first token.
         if not kept[1:].any():
             cut = f" within max_length ({self._max_length} of {len(ids)} tokens)" if mask[1:].any() else ""
             raise Unusable(f"there is nothing to learn: the assistant says nothing{cut}")
         counts.update(tokens=len(kept), assistant_tokens=int(np.count_nonzero(kept)))
-        counts.update(messages_not_rendered=spoken.unrendered)
+        counts.update(messages_not_rendered=rendered.unrendered)
         if tools:
             counts.update(tools_not_rendered=int(TOOLS not in finder.template.names))
         if self._max_length is not None:

@@ -9,18 +9,29 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import transposed
 from shardwright.errors import DataError
-from shardwright.job.steps import MapSettings
+from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, StepContext, require_columns
 from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
 from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_columns
+from shardwright.steps.user.settings import CallSettings
+
+
+class MapSettings(CallSettings):
+    """Update the columns with what a function returns."""
+
+    remove_columns: Names = Field(default_factory=list)
+    """Input columns to drop after the call."""
 
 
 class Map(UserCall):
     kind = "map"
+    settings_type = MapSettings
+    short_for = "fn"
     reshapes = True
 
     def __init__(self, settings: MapSettings, base: Path) -> None:
@@ -28,7 +39,7 @@ class Map(UserCall):
         self._removed = settings.remove_columns
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
-        """As far as it is known without a call."""
+        """The input columns that stay. Those that the function adds are known only once it has run."""
         require_columns(schema, self._removed)
         return pa.schema([field for field in schema if field.name not in self._removed])
 
@@ -96,6 +107,6 @@ class Map(UserCall):
 
 
 def _any_unchanged(columns: Mapping[str, Values], table: pa.Table) -> bool:
-    """Which shows that the rows are still in their order."""
+    """Whether a column came back as it was given, which shows that the rows kept their order."""
     kept = (name for name in table.schema.names if isinstance(columns.get(name), pa.ChunkedArray))
     return any(table[name].equals(columns[name]) for name in kept)
