@@ -1,12 +1,13 @@
-from shardwright.job.model import RunSettings
-from shardwright.shard.heartbeat import Position
-from shardwright.shard.side_tasks import CompareTask
+import pickle
+
+from shardwright.shard.heartbeat import STARTING, Position
 from shardwright.tasks.attempts import Attempts
-from shardwright.tasks.messages import Ended
+from shardwright.tasks.messages import AttemptLimits, Ended, PackedTask
 
 
-def attempts_of(**settings):
-    return Attempts(CompareTask("a.jsonl", "", None, None), RunSettings(**settings))
+def attempts_of(retries, on_bad_row="fail"):
+    task = PackedTask(b"", "a.jsonl", "", {STARTING: "starting"})
+    return Attempts(task, AttemptLimits(60, 60, None, retries, on_bad_row == "skip"))
 
 
 def died_on(row):
@@ -29,4 +30,4 @@ def test_kills_at_random_rows_condemn_none_and_do_not_go_on_for_ever():
 def test_step_that_crashes_on_every_row_ends_the_search():
     attempts = attempts_of(on_bad_row="skip", retries=1)
     final = next(error for row in range(100) for _ in range(2) if (error := attempts.outcome(died_on(row))))
-    assert final.line == 5
+    assert pickle.loads(final).line == 5

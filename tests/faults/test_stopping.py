@@ -21,7 +21,6 @@ WAITING = """
 
 
 def has_begun(server, name):
-    """The shards start before the flow does."""
     return any(api.task_runs(server, run["id"]) for run in api.flow_runs(server, name))
 
 
@@ -72,6 +71,10 @@ def test_cancelling_in_prefect_stops_the_workers(project, orchestra):
     assert "cancelled in Prefect" in project.finish(process, 1).stderr
     project.assert_no_orphans()
     assert api.flow_runs(orchestra, "cancelled")[0]["state_type"] == "CANCELLED"
+    [bar] = api.artifacts(orchestra, run["id"])
+    assert bar["description"].startswith("cancelled at 6")
+    assert bar["description"].endswith("2 of 3 shards were finished, and are kept")
+    wait_for(lambda: "CANCELLED" in {task["state_type"] for task in api.task_runs(orchestra, run["id"])})
 
 
 def test_run_with_no_server_starts_its_own_and_leaves_nothing(project, prefect_api):
@@ -82,7 +85,7 @@ def test_run_with_no_server_starts_its_own_and_leaves_nothing(project, prefect_a
     assert not project.processes()
     # The shared server has the same database.
     recorded = {run["name"]: run["state_type"] for run in api.task_runs(prefect_api, result["flow_run_id"])}
-    names = ["plan", "data/0.jsonl", "data/1.jsonl", "data/2.jsonl", "concat", "publish"]
+    names = ["plan", "data/0.jsonl", "data/1.jsonl", "data/2.jsonl", "concat", "validate", "publish"]
     assert recorded == dict.fromkeys(names, "COMPLETED")
 
 

@@ -25,13 +25,19 @@ def flow_runs(api, name):
 
 
 def task_runs(api, flow_run):
-    return call(api, "task_runs/filter", {"flow_runs": {"id": {"any_": [flow_run]}}})
+    wanted = {"flow_runs": {"id": {"any_": [flow_run]}}, "sort": "ID_DESC"}
+    return [run for offset in (0, 200) for run in call(api, "task_runs/filter", wanted | {"offset": offset})]
 
 
 def logs(api, flow_run):
     return [
         log["message"] for log in call(api, "logs/filter", {"logs": {"flow_run_id": {"any_": [flow_run]}}})
     ]
+
+
+def task_logs(api, task_run):
+    wanted = {"logs": {"task_run_id": {"any_": [task_run]}}}
+    return "\n".join(log["message"] for log in call(api, "logs/filter", wanted))
 
 
 def artifacts(api, flow_run):

@@ -1,5 +1,8 @@
 """What a run leaves in Prefect."""
 
+import os
+from datetime import datetime
+
 import nbclient
 import nbformat
 import pytest
@@ -49,7 +52,15 @@ def test_failed_run_is_failed_in_prefect_with_the_reason_and_none_of_our_frames(
     [run] = api.flow_runs(orchestra, "failing")
     assert run["state_type"] == "FAILED"
     assert "data/1.jsonl, line 3" in run["state"]["message"]
-    assert "shardwright/build" not in "".join(api.logs(orchestra, run["id"]))
+    assert "step_runner.py" not in "".join(api.logs(orchestra, run["id"]))
+    [shard] = wait_for(
+        lambda: [t for t in api.task_runs(orchestra, run["id"]) if t["state_type"] == "FAILED"]
+    )
+    log = api.task_logs(orchestra, shard["id"])
+    for text in ("data/1.jsonl, line 3", "ZeroDivisionError", '"text": "row 12"', "1 / (row['id'] - 12)"):
+        assert text in log
+    [bar] = api.artifacts(orchestra, run["id"])
+    assert bar["description"].startswith("failed at") and "are kept" in bar["description"]
 
 
 def test_run_in_a_script_without_a_main_guard_is_a_subflow_of_the_users_flow(project, orchestra):
@@ -109,35 +120,57 @@ def test_load_dataset_keeps_sources_apart_in_one_cache_dir(project):
     assert list(sw.load_dataset(both, split="test", cache_dir="caches")) == rows[20:]
 
 
-def test_shards_that_ran_before_the_flow_began_get_their_task_runs_logs_and_retries(project, orchestra):
-    rows = project.data()
+def ended_task_runs(server, flow_run, count):
+    wait_for(lambda: sum(bool(run["end_time"]) for run in api.task_runs(server, flow_run)) >= count)
+    return {run["name"]: run for run in api.task_runs(server, flow_run)}
+
+
+def test_task_run_has_the_start_the_end_and_the_log_of_its_work(project, run_on_cluster, orchestra):
+    project.data(4, 1)
     code = """
         def step(row):
-            if row["id"] == 0:
-                print("said early")
-            if row["id"] == 15 and once("died"):
-                os._exit(1)
+            began = time.time()
+            print("working on", row["id"])
+            time.sleep(1)
+            return {"began": began, "ended": time.time()}
     """
-    project.mapping(code, run={"workers": 1})
-    script = """
-        import os, sys, time, shardwright as sw
+    runs = ended_task_runs(orchestra, run_on_cluster(project.mapping(code)).flow_run_id, 8)
 
-        def delay_prefect(event, details):
-            while event == "import" and details[0] == "prefect" and not os.path.exists("died"):
-                time.sleep(0.05)
+    def at(name, key):
+        return datetime.fromisoformat(runs[name][key]).timestamp()
 
-        sys.addaudithook(delay_prefect)
-        print(sw.run("job.yaml").flow_run_id)
-    """
-    project.write("script.py", script)
-    run = project.cli(program=["script.py"]).stdout.strip()
-    assert project.rows() == rows
-    attempts = {"plan": 1, "data/0.jsonl": 1, "data/1.jsonl": 2, "data/2.jsonl": 1, "concat": 1, "publish": 1}
-    wait_for(
-        lambda: (
-            {t["name"]: t["run_count"] for t in api.task_runs(orchestra, run) if t["end_time"]} == attempts
-        )
-    )
-    log = "\n".join(api.logs(orchestra, run))
-    for text in ("3 new or changed", "said early", "while Prefect was starting", "retrying"):
-        assert text in log
+    shards = [f"data/{number}.jsonl" for number in range(4)]
+    for name, row in zip(shards, project.rows(), strict=True):
+        assert at("plan", "end_time") < at(name, "start_time") < row["ended"] < at(name, "end_time")
+        assert at(name, "end_time") < at("concat", "start_time")
+        assert api.task_logs(orchestra, runs[name]["id"]) == f"{name}: working on {row['id']}"
+    # The cluster has two threads, so the last shard waited, and the wait is no part of its task run.
+    assert max(at(name, "start_time") for name in shards) > min(row["ended"] for row in project.rows())
+    assert "4 new or changed" in api.task_logs(orchestra, runs["plan"]["id"])
+
+
+def test_many_shards_share_task_runs_but_one_that_is_retried_has_its_own(project, run_on_cluster, orchestra):
+    project.data(201, 1)
+    code = "def step(row):\n    if row['id'] == 57 and once('died'): os._exit(1)"
+    runs = ended_task_runs(orchestra, run_on_cluster(project.mapping(code)).flow_run_id, 4 + 101 + 1)
+    assert len(runs) == 4 + 101 + 1
+    assert {run["state_type"] for run in runs.values()} == {"COMPLETED"}
+    assert {name for name, run in runs.items() if run["run_count"] != 1} == {"data/57.jsonl"}
+    assert "retrying" in api.task_logs(orchestra, runs["data/57.jsonl"]["id"])
+
+
+def test_server_that_is_not_ours_is_polled_at_most_every_ten_seconds(project, run_on_cluster, monkeypatch):
+    from prefect.client.base import PrefectHttpxSyncClient
+
+    sent, send = [], PrefectHttpxSyncClient.send
+
+    def counted_send(client, request, *arguments, **options):
+        if os.path.exists("began") and not os.path.exists("ended"):
+            sent.append((request.method, request.url.path))
+        return send(client, request, *arguments, **options)
+
+    monkeypatch.setattr(PrefectHttpxSyncClient, "send", counted_send)
+    project.data(1, 1)
+    run_on_cluster(project.mapping("def step(row):\n    once('began')\n    time.sleep(9)\n    once('ended')"))
+    # One look at the state, and one change of the progress bar.
+    assert len(sent) <= 2, sent
