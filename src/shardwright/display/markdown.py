@@ -1,4 +1,4 @@
-"""The summary artifact of a run."""
+"""The Markdown that Prefect shows: a run's summary, and users' text kept as text."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from shardwright.cache.store import open_store
 from shardwright.coordinator.result import RunResult
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
 from shardwright.display.summary import headline, remarks, row_flow
-from shardwright.errors import describe_place, excerpt
+from shardwright.errors import describe_place, excerpt, printable
 from shardwright.job.model import Job
 from shardwright.job.units import format_duration
 from shardwright.shard.rejects import read_rejects, rejects_by_shard
@@ -19,21 +19,29 @@ _MAX_TABLE_ROWS = 40
 _MAX_COLUMNS = 8
 _REJECTS_SHOWN = 10
 _ROWS_SHOWN = 3
+_MAX_CHARACTERS = 300
+# An address becomes a link even if it is escaped, but not in a code span.
+_ADDRESS = r"(?<![\w.+-])[\w.+-]*(?:(?:https?|ftp)://|www\.|@)[\w.+/:@%=?-]*"
+_MARK = r"[][\\`*_~<>&|#]|^[-+]|(?<=\d)[.)](?= |$)"
+_ADDRESS_OR_MARK = re.compile(f"({_ADDRESS})|{_MARK}", re.IGNORECASE)
 
 
-def as_text(value: object) -> str:
-    """Markdown that shows exactly this text: every mark is an entity, so none can start a link or a tag."""
-    text = f"{value:,}" if isinstance(value, int) else excerpt(str(value), 300)
-    # Links are also found after the entities are decoded, unless an invisible word joiner breaks them.
-    unlinked = re.sub(r"(?=://|@)|(?<=www)", "\u2060", text, flags=re.IGNORECASE)
-    return re.sub(r"[!-+/:-@\[-`{-~]|^-", lambda mark: f"&#{ord(mark[0])};", unlinked)
+def as_text(text: str) -> str:
+    """Markdown that shows this text on one line, in a paragraph, a list or a table, and links nothing.
+
+    It uses no character references such as `&#58;`, which Prefect's V1 UI shows as they are.
+    """
+    line = printable(text).strip()
+    return _ADDRESS_OR_MARK.sub(lambda found: f"`{found[0]}`" if found[1] else f"\\{found[0]}", line)
 
 
 def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float, str]], retries: int) -> str:
     manifest, store = result._manifest, open_store(job.location, job.output.storage_options)
 
     def text(value: object) -> str:
-        return as_text(job.redact(value) if isinstance(value, str) else value)
+        if isinstance(value, int):
+            return f"{value:,}"
+        return as_text(excerpt(job.redact(str(value)), _MAX_CHARACTERS))
 
     def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
         body = [f"| {' | '.join(map(text, row))} |" for row in islice(rows, _MAX_TABLE_ROWS)]
