@@ -14,7 +14,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, cast
@@ -135,6 +135,25 @@ class LocalServer:
         self.close()
 
 
+# These two functions hold every private name of Prefect's that the server needs.
+def _upgrade_database() -> None:
+    import anyio.to_thread
+    from prefect.server.database.alembic_commands import alembic_upgrade
+
+    # Prefect's migrations expect to run in a thread of anyio's.
+    anyio.run(lambda: anyio.to_thread.run_sync(alembic_upgrade))
+
+
+def _create_app(route_prefixes: Collection[str] | None) -> Any:
+    """With all routes, or only these: setting one up takes milliseconds, and there are hundreds."""
+    from prefect.server.api import server
+
+    if route_prefixes:
+        routers = tuple(router for router in server.API_ROUTERS if router.prefix in route_prefixes)
+        server.API_ROUTERS = cast(Any, routers)
+    return server.create_app()
+
+
 def _migrate(folder: Path) -> None:
     from prefect import __version__
 
@@ -147,11 +166,7 @@ def _migrate(folder: Path) -> None:
         if not marker.exists():  # A first start was killed, and its half-made database holds nothing.
             for file in folder.glob("prefect.db*"):
                 file.unlink()
-        import anyio.to_thread
-        from prefect.server.database.alembic_commands import alembic_upgrade
-
-        # Prefect's migrations expect to run in a thread of anyio's.
-        anyio.run(lambda: anyio.to_thread.run_sync(alembic_upgrade))
+        _upgrade_database()
         marker.write_text(__version__)
 
 
@@ -160,14 +175,11 @@ def main(listener: int, folder: Path, *, ui: bool) -> None:
     os.chdir(folder)  # Prefect reads settings from the working directory too.
     gc.disable()
     import uvicorn
-    from prefect.server.api import server
+
+    from shardwright.flows.locked_database import RetryWhenLocked
 
     _migrate(folder)
-    if not ui:
-        # Setting up a route takes a few milliseconds, and there are hundreds.
-        routers = tuple(router for router in server.API_ROUTERS if router.prefix in _ROUTES_OF_A_RUN)
-        server.API_ROUTERS = cast(Any, routers)
-    app = server.create_app()
+    app = RetryWhenLocked(_create_app(None)) if ui else _create_app(_ROUTES_OF_A_RUN)
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, log_level="warning", access_log=False)
