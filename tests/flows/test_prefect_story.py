@@ -35,7 +35,7 @@ def test_run_tells_its_retries_stalls_logs_and_summary(project, run_on_cluster, 
     [summary] = [found["data"] for found in api.artifacts(orchestra, run) if found["type"] == "markdown"]
     for title in ("Rows", "Schema", "Slowest shards", "Lengths", "First rows"):
         assert f"### {title}" in summary
-    assert not any(mark in summary for mark in ("<img", "](", "http://", "\x1b"))
+    assert r"\<img src=x\> \[link\](`http://x.invalid`)" in summary and "\x1b" not in summary
     wanted = {"shardwright.shard.stuck", "shardwright.shard.stalled", "shardwright.cache.published"}
     wait_for(lambda: {event["event"] for event in api.events(orchestra, "story")} == wanted)
 
