@@ -4,7 +4,7 @@ PIP := $(VENV)/bin/python -m pip
 # transformers holds tokenizers below 1.0, so the tests find that version in a folder of its own.
 TOKENIZERS_1 := $(VENV)/tokenizers-1
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test lint bench chaos cluster-test
 
 demo: $(VENV)/installed
 	$(VENV)/bin/shardwright run configs/demo.yaml
@@ -26,6 +26,9 @@ bench:
 
 chaos: $(VENV)/installed-dev
 	$(VENV)/bin/python benchmarks/chaos.py $(ARGS)
+
+cluster-test: $(VENV)/installed-dev
+	PATH="$(CURDIR)/.tools/seaweedfs/bin:$$PATH" $(VENV)/bin/python tests/cluster/three_hosts.py
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
