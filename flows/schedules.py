@@ -9,10 +9,9 @@ from pathlib import Path
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
 from prefect.client.schemas.actions import DeploymentScheduleCreate, DeploymentUpdate
-from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId
 from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule
-from prefect.exceptions import ObjectNotFound
 from prefect.utilities.callables import parameter_schema
 
 from shardwright import __version__
@@ -38,22 +37,24 @@ def _timing(schedule: Schedule) -> tuple[CronSchedule | IntervalSchedule, str]:
 
 def deploy(client: SyncPrefectClient, path: Path, job: Job) -> tuple[UUID, str]:
     """Create or update the job's deployment. Returns its id, and in words when it runs."""
-    name = re.sub(r"[/%&<>]", "-", job.name)
-    try:
-        before = client.read_deployment_by_name(f"{deployed.build.name}/{name}")
+    name, flow = re.sub(r"[/%&<>]", "-", job.name), client.create_flow(deployed.build)
+    paused, active = False, True
+    # Not `read_deployment_by_name`, which puts the name in a URL without quoting it.
+    for before in client.read_deployments(
+        flow_filter=filters.FlowFilter(id=filters.FlowFilterId(any_=[flow])),
+        deployment_filter=filters.DeploymentFilter(name=filters.DeploymentFilterName(any_=[name])),
+    ):
         # Release 0.1.0 set no version, and paused every deployment when it ended.
         paused = before.paused and before.version not in (_NOT_SERVED, None)
         ours = [schedule for schedule in before.schedules if schedule.slug == _SLUG] or before.schedules
         active = not ours or any(schedule.active for schedule in ours)
-    except ObjectNotFound:
-        paused, active = False, True
     schedules, words = [], "no schedule: start it from the UI"
     if job.schedule:
         timing, words = _timing(job.schedule)
         schedules = [DeploymentScheduleCreate(schedule=timing, active=active, slug=_SLUG)]
         words += ", but switched off in Prefect" * (paused or not active)
     deployment = client.create_deployment(
-        flow_id=client.create_flow(deployed.build),
+        flow_id=flow,
         name=name,
         version=__version__,
         description=f"Builds the job in {as_text(str(path))}, which is read afresh for every run.",
@@ -68,7 +69,7 @@ def deploy(client: SyncPrefectClient, path: Path, job: Job) -> tuple[UUID, str]:
 
 def pause_until_served(client: SyncPrefectClient, deployments: Sequence[UUID]) -> None:
     """With nobody to run them, scheduled runs would only pile up as late."""
-    ours = DeploymentFilter(id=DeploymentFilterId(any_=list(deployments)))
+    ours = filters.DeploymentFilter(id=filters.DeploymentFilterId(any_=list(deployments)))
     for deployment in client.read_deployments(deployment_filter=ours):
         if not deployment.paused:
             client.update_deployment(deployment.id, DeploymentUpdate(paused=True, version=_NOT_SERVED))

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import httpx
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from support import prefect_api as api
 from support.services import wait_for
 
-JOBS = ("left-on", "switched-off", "paused")
+JOBS = ("left-on", "off? #1", "paused")
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_all_jobs_take_one_request_every_ten_seconds(project, requests):
 
 def test_what_was_switched_off_in_prefect_stays_off_when_serving_starts_again(project, prefect_api, requests):
     def deployments():
-        return [api.call(prefect_api, f"deployments/name/shardwright/{name}") for name in JOBS]
+        return [api.call(prefect_api, f"deployments/name/shardwright/{quote(name)}") for name in JOBS]
 
     def switches():
         return [(not found["paused"], found["schedules"][0]["active"]) for found in deployments()]
