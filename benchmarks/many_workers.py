@@ -45,7 +45,9 @@ class WaitingChild:
     def __init__(self, environment: object) -> None:
         pass
 
-    def run(self, request: bytes, limits: object, output: object, poll: Callable[..., None], _: object) -> Any:
+    def run(
+        self, request: bytes, limits: object, output: object, poll: Callable[..., None], _: object
+    ) -> Any:
         began = time.time()
         task, hints = pickle.loads(request)
         record = pickle.loads(task).run(Heartbeat(), hints)
@@ -104,7 +106,8 @@ def main() -> None:
     parser.add_argument("--host", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.host:
-        return asyncio.run(host_workers(given.host[0], given.workers, given.seconds, given.host[1]))
+        asyncio.run(host_workers(given.host[0], given.workers, given.seconds, given.host[1]))
+        return
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(PREFECT_HOME=folder, DO_NOT_TRACK="1")
         project, log = Project(Path(folder)), Path(folder, "shards.log")

@@ -14,7 +14,7 @@ from uuid import UUID
 
 from prefect import State, flow, get_client, get_run_logger
 from prefect.context import FlowRunContext
-from prefect.exceptions import Pause
+from prefect.exceptions import ObjectNotFound, Pause
 from prefect.flow_engine import run_flow
 from prefect.states import Cancelled, Completed, Failed
 
@@ -117,7 +117,7 @@ def main(flow_run_id: str) -> None:
     with connection.connected(None):
         with get_client(sync_client=True) as client:
             flow_run = client.read_flow_run(UUID(flow_run_id))
-        with suppress(Pause, KeyboardInterrupt):
+        with suppress(Pause, ObjectNotFound, KeyboardInterrupt):
             run_flow(build, flow_run=flow_run, return_type="state")
         prefect_compat.flush(connection.ANSWER_SECONDS)
 

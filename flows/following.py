@@ -13,9 +13,11 @@ from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
 
 from shardwright.background import in_thread
 from shardwright.coordinator.monitor import Monitor
+from shardwright.display.markdown import as_text
 from shardwright.display.progress import describe_progress
 from shardwright.flows.prefect_compat import suspension
 
@@ -63,7 +65,10 @@ class Follower:
             self._show(done, f"{self._ending} at {done:.0%} of {phase.title}. {kept}")
 
     def _poll(self) -> None:
-        self._obey(self._client.read_flow_run(self._flow_run).state)
+        try:
+            self._obey(self._client.read_flow_run(self._flow_run).state)
+        except ObjectNotFound:
+            self._monitor.stop_reason = "the run was deleted in Prefect"
         if (phase := self._monitor.phase).tasks:
             self._show(phase.fraction(), f"{phase.fraction():.0%}, {describe_progress(phase)}: {phase.title}")
 
@@ -79,7 +84,7 @@ class Follower:
             self._monitor.stop_reason = "the run was paused in Prefect. Run the job again to go on."
 
     def _show(self, fraction: float, text: str) -> None:
-        client, percent = self._client, 100 * fraction
+        client, percent, text = self._client, 100 * fraction, as_text(text)
         if self._bar:
             client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=text))
         else:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from concurrent.futures import wait
-from typing import Any
+from typing import Any, cast
 
 from prefect import State
 from prefect.context import FlowRunContext
@@ -45,3 +46,21 @@ def is_made_up(run_name: str) -> bool:
         any(word in lists[name]["words"] for name in lists[kind]["lists"])
         for word, kind in zip(run_name.split("-"), ("adj_any", "subj"), strict=True)
     )
+
+
+def upgrade_database() -> None:
+    import anyio.to_thread
+    from prefect.server.database.alembic_commands import alembic_upgrade
+
+    # Prefect's migrations expect to run in a thread of anyio's.
+    anyio.run(lambda: anyio.to_thread.run_sync(alembic_upgrade))
+
+
+def create_app(route_prefixes: Collection[str] | None) -> Any:
+    """With all routes, or only these: setting one up takes milliseconds, and there are hundreds."""
+    from prefect.server.api import server
+
+    if route_prefixes:
+        routers = tuple(router for router in server.API_ROUTERS if router.prefix in route_prefixes)
+        server.API_ROUTERS = cast(Any, routers)
+    return server.create_app()

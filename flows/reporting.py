@@ -89,7 +89,8 @@ class PrefectReporter(Reporter):
 
     def output_claimed(self, lease: Lease) -> None:
         lease.name_flow_run(str(self.flow_run_id))
-        for killed in lease.clear_expired():
+        # A run that is resumed or retried keeps its id.
+        for killed in set(lease.clear_expired()) - {str(self.flow_run_id)}:
             in_thread(partial(_mark_crashed, UUID(killed)), "prefect")
 
     def dashboard_found(self, link: str) -> None:

@@ -14,10 +14,10 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Self
 
 from shardwright.background import Stopwatch
 from shardwright.errors import ShardwrightError
@@ -155,27 +155,10 @@ class LocalServer:
         self.close()
 
 
-# These two functions hold every private name of Prefect's that the server needs.
-def _upgrade_database() -> None:
-    import anyio.to_thread
-    from prefect.server.database.alembic_commands import alembic_upgrade
-
-    # Prefect's migrations expect to run in a thread of anyio's.
-    anyio.run(lambda: anyio.to_thread.run_sync(alembic_upgrade))
-
-
-def _create_app(route_prefixes: Collection[str] | None) -> Any:
-    """With all routes, or only these: setting one up takes milliseconds, and there are hundreds."""
-    from prefect.server.api import server
-
-    if route_prefixes:
-        routers = tuple(router for router in server.API_ROUTERS if router.prefix in route_prefixes)
-        server.API_ROUTERS = cast(Any, routers)
-    return server.create_app()
-
-
 def _migrate(folder: Path) -> None:
     from prefect import __version__
+
+    from shardwright.flows.prefect_compat import upgrade_database
 
     marker = folder / "migrated"
     with open(folder / "lock", "w") as lock:
@@ -186,7 +169,7 @@ def _migrate(folder: Path) -> None:
         if not marker.exists():  # A first start was killed, and its half-made database holds nothing.
             for file in folder.glob("prefect.db*"):
                 file.unlink()
-        _upgrade_database()
+        upgrade_database()
         marker.write_text(__version__)
 
 
@@ -197,9 +180,10 @@ def main(listener: int, folder: Path, *, ui: bool) -> None:
     import uvicorn
 
     from shardwright.flows.locked_database import RetryWhenLocked
+    from shardwright.flows.prefect_compat import create_app
 
     _migrate(folder)
-    app = RetryWhenLocked(_create_app(None)) if ui else _create_app(_ROUTES_OF_A_RUN)
+    app = RetryWhenLocked(create_app(None)) if ui else create_app(_ROUTES_OF_A_RUN)
     gc.freeze()
     gc.enable()
     config = uvicorn.Config(app, log_level="warning", access_log=False)

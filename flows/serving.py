@@ -144,7 +144,7 @@ def serve(jobs: Sequence[tuple[Path, Job]], server: LocalServer | None, say: Say
         # Several runs may share the terminal, so none draws a progress bar.
         environment = os.environ | {"TERM": "dumb", "PREFECT_API_URL": str(client.api_url).rstrip("/")}
         if server:
-            environment["SHARDWRIGHT_OWN_SERVER"] = "1"
+            environment[deployed.OWN_SERVER_VARIABLE] = "1"
         try:
             served += (ServedJob(path, job, client, say) for path, job in jobs)
             say("Serving. Press Ctrl-C to stop.")

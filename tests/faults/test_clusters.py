@@ -35,10 +35,17 @@ def local_client(workers, **options):
 
 
 @pytest.fixture(scope="module")
-def shared():
-    """A client of one worker, named 0, with a nanny."""
+def one_worker():
     with local_client(1) as client:
         yield client
+
+
+@pytest.fixture
+def shared(one_worker):
+    """A client of one worker, named 0, with a nanny. No run may leave anything on it."""
+    with Client(one_worker.scheduler.address, set_as_default=False) as client:
+        yield client
+    wait_for(lambda: not any(one_worker.has_what().values()), 20)
 
 
 def worker_pids(client):
@@ -109,7 +116,6 @@ def test_client_that_cannot_be_used_is_refused(project):
 
 def test_worker_named_0_that_freezes_on_our_task_alone_is_restarted_and_used(project, orchestra, shared):
     rows = project.data()
-    wait_for(lambda: not any(shared.has_what().values()))
     assert [worker["name"] for worker in shared.scheduler_info()["workers"].values()] == [0]
     sw.run(project.mapping(FREEZES_ITS_WORKER, run={"stall_timeout": 2, "retries": 1}), client=shared)
     assert project.rows() == rows

@@ -7,10 +7,9 @@ import shutil
 import signal
 import sqlite3
 import urllib.error
-from contextlib import closing, suppress
+from contextlib import closing
 from types import SimpleNamespace
 
-import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -133,8 +132,6 @@ def test_suspended_run_outlasts_its_process_and_is_started_again_when_resumed(se
     [process] = served.root.processes(f"flows.deployed {run}")
     assert process.environ()["SHARDWRIGHT_OWN_SERVER"] == "1"
     job.set_state(run, type="PAUSED", name="Suspended", state_details={"pause_reschedule": True})
-    with suppress(psutil.NoSuchProcess):
-        process.kill()
     wait_for(lambda: "suspended: suspended" in served.root.log.read_text())
     assert job.runs("Suspended")
     api.call(job.api, f"flow_runs/{run}/resume", {})

@@ -28,8 +28,8 @@ DEPLOY = """
     from prefect.deployments.runner import EntrypointType
     from shardwright.flows.deployed import build
 
-    deployment = build.to_deployment("pooled", work_pool_name="pool", entrypoint_type=EntrypointType.MODULE_PATH)
-    print(deployment.apply())
+    by_module = EntrypointType.MODULE_PATH
+    print(build.to_deployment("pooled", work_pool_name="pool", entrypoint_type=by_module).apply())
 """
 
 
@@ -97,7 +97,8 @@ def test_suspended_run_stops_and_goes_on_when_it_is_resumed(project, prefect_api
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"workers": 0}, {"retries": -1}, {"timeout": "soon"}, {"shard_size": "${HOME}"}, {"cluster": "x"}]
+    "wrong",
+    [{"workers": 0}, {"retries": -1}, {"timeout": "soon"}, {"shard_size": "${HOME}"}, {"cluster": "x"}],
 )
 def test_form_refuses_what_the_job_would(prefect_api, deployment, wrong):
     with pytest.raises(urllib.error.HTTPError, match="409"):
