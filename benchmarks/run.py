@@ -169,12 +169,10 @@ def rerun() -> None:
 @suite
 def fixed() -> None:
     line = corpus.jsonl(0.000001, 1)
-    table(
-        "A job of one line",
-        measure(ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)),
-        [1] * 3,
-        "rows",
-    )
+    direct = ours(line, name="shardwright --direct")
+    direct.command = [*direct.command, "--direct"]
+    tools = [direct, ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)]
+    table("A job of one line", measure(*tools), [1] * 4, "rows")
     counts = [200, 1000, 10_000]  # Up to 200, each has a task run of its own.
     timings = measure(*(ours(corpus.jsonl(count / 1000, count)) for count in counts))
     table("Small files", timings, counts, "files")

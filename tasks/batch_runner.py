@@ -23,6 +23,13 @@ from shardwright.tasks.messages import (
 )
 from shardwright.tasks.supervisor import POLL_SECONDS, Child
 
+_spare: list[Child] = []
+
+
+def start_spare_child() -> None:
+    """For the first slot, so that its child imports while this process does. It ends with this process."""
+    _spare.append(Child({}))
+
 
 class _Abandoned(Exception):
     """Nobody waits for the batch any more."""
@@ -34,7 +41,7 @@ class ChildSlot:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._environment = environment or {}
         self._lock = threading.Lock()
-        self._child: Child | None = Child(self._environment)
+        self._child: Child | None = _spare.pop() if _spare and not environment else Child(self._environment)
 
     def child(self) -> Child:
         with self._lock:

@@ -79,12 +79,17 @@ def main(channel_fd: int, heartbeat_fd: int, stack_fd: int) -> None:
     _forward_logging()
     gc.disable()
     import_module("shardwright.shard.shard_task")
+    channel = socket.socket(fileno=channel_fd)
+    try:
+        channel.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        # No task waits yet, so there is time for this: Arrow's first array imports pandas, if it can.
+        import_module("pyarrow").array([])
     gc.freeze()
     gc.enable()
     # Rows are many small containers without cycles, which the default threshold scans over and over.
     gc.set_threshold(50_000, 20, 20)
 
-    channel = socket.socket(fileno=channel_fd)
     channel.setblocking(True)
     channel.set_inheritable(False)
     incoming = channel.makefile("rb")

@@ -111,9 +111,9 @@ class LocalWorkers:
 
 
 async def _serve(name: str, pipe: int) -> None:
-    from shardwright.tasks.worker import warm_up
+    from shardwright.tasks.batch_runner import start_spare_child
 
-    warm_up()
+    start_spare_child()
     # Dask would import these if it could, and the worker only passes bytes on.
     sys.modules.update(dict.fromkeys(["numpy", "pandas"], cast(Any, None)))
     gc.disable()

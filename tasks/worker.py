@@ -14,19 +14,14 @@ from shardwright.tasks.messages import Began, Event, TaskBatch
 _IDLE_SECONDS = 60
 
 _lock = threading.Lock()
-# Each with its run, or with none if it has not been used yet.
-_idle: dict[ChildSlot, tuple[str | None, threading.Timer | None]] = {}
-
-
-def warm_up() -> None:
-    """Start a child now, so that it imports while the worker does."""
-    _idle[ChildSlot()] = (None, None)
+# Each with its run, and the timer that ends it.
+_idle: dict[ChildSlot, tuple[str, threading.Timer | None]] = {}
 
 
 def _take_slot(run: str) -> ChildSlot:
     with _lock:
         for slot, (owner, timer) in _idle.items():
-            if owner in (run, None):
+            if owner == run:
                 del _idle[slot]
                 if timer:
                     timer.cancel()

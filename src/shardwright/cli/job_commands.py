@@ -15,6 +15,12 @@ _SHARDS_LISTED = 20
 _UI_PORT = 4200
 
 
+def _start_child() -> None:
+    from shardwright.tasks.batch_runner import start_spare_child
+
+    start_spare_child()
+
+
 def run(
     job: JobFile,
     /,
@@ -25,6 +31,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Build what is new, and publish it."""
+    if direct:
+        _start_child()
     from shardwright.job.loading import load_job
 
     loaded = load_job(job, [*(overrides or ()), *["run.direct=true"] * direct])
@@ -85,6 +93,7 @@ def preview(
     job: JobFile, /, *, rows: RowCount = 5, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
     """Show the first rows as the steps leave them. Writes nothing."""
+    _start_child()
     from shardwright.coordinator.monitor import Monitor
     from shardwright.coordinator.preview import preview as first_rows
     from shardwright.coordinator.watching import signals_interrupt, watched
@@ -97,7 +106,6 @@ def preview(
     monitor.listeners.append(lambda level, text: say(text))
     settings = loaded.run.model_copy(update={"retries": 0, "workers": 1})
     with signals_interrupt(), closing(DirectExecutor(settings, monitor, Reporter())) as executor:
-        executor.prepare(1)  # Its child imports while the steps are made.
         found = watched(lambda: first_rows(loaded, rows, executor, monitor), monitor, settings.stall_timeout)
     print_rows(found, as_json=as_json)
 
