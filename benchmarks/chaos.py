@@ -1,6 +1,6 @@
 """Kill, freeze and interrupt a running job at random, and check that nothing hangs, is lost or is left.
 
-`chaos.py [--faults 200] [--seed 0]`. Half of the faults hit jobs on local disk and half jobs on S3,
+`chaos.py [--faults 1000] [--seed 0]`. Half of the faults hit jobs on local disk and half jobs on S3,
 for which SeaweedFS's `weed` must be on the PATH. The seed fixes the faults and their delays.
 """
 
@@ -152,7 +152,7 @@ def one_job(chaos: Chaos, until: int, s3: tuple[str, subprocess.Popen[bytes]] | 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     chaos, began = Chaos(random.Random(arguments.seed)), time.monotonic()
