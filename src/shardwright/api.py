@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from shardwright.cache.layout import digest
 from shardwright.coordinator.result import RunResult
 from shardwright.display.progress import show_progress
-from shardwright.display.summary import remarks
 from shardwright.errors import JobError, printable_lines
 from shardwright.flows.launch import build_directly, handle_signals, run_job
 from shardwright.flows.run import Run
@@ -70,9 +69,8 @@ def load_dataset(
         result = build_directly(this)
         if result._was_up_to_date:
             this.monitor.info(f"reusing the cache at {result.output} (version {result.version})")
-        else:
-            for remark in remarks(result._manifest.report, result.output):
-                this.monitor.warn(remark)
+        for note in result.notes:
+            this.monitor.warn(note)
     return open_dataset(job.location, split=split, version=result.version)
 
 

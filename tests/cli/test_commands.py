@@ -28,6 +28,7 @@ def test_run_info_head_history_and_gc(project, orchestra):
         "rows_rejected",
         "seconds",
         "flow_run_id",
+        "notes",
     }
     assert (again["version"], again["splits"], again["shards"]["reused"]) == (1, {"train": 25}, 3)
 

@@ -11,9 +11,8 @@ from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Repo
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
 from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.notes import condense
 from shardwright.shard.records import Record
-
-_MAX_NOTES = 20
 
 
 def concat(builder: Builder) -> Manifest:
@@ -52,21 +51,20 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
         steps=[StepReport(step.label) for step in plan.steps],
     )
     counts: Counter[str] = Counter()
-    notes: dict[str, list[str]] = {}
+    notes: list[tuple[str, str]] = []
     for shard in builder.shards:
         for record in shard.records:
             report.rows_read += record.rows_read
             report.rows_rejected += record.rows_rejected
             report.files_rejected += record.file_rejected
             counts.update(record.counts)
-            for note in record.notes:
-                notes.setdefault(note, []).append(shard.file)
+            notes += [(shard.file, note) for note in record.notes]
             for index, share in record.steps.items():
                 _add(report.steps[index], share)
             if record.rejects:
                 report.rejects.append(Rejects(record.rejects, shard.file, offsets[shard]))
     report.counts = {what: number for what, number in counts.items() if number}
-    report.notes = [_note(note, files) for note, files in notes.items()][:_MAX_NOTES]
+    report.notes = condense(notes)
     report.json_columns = [
         JsonColumn(name, shard.file, line + offsets[shard])
         for name, (shard, line) in builder.json_causes.items()
@@ -87,8 +85,3 @@ def _add(total: StepReport, step: StepReport) -> None:
     total.rejected += step.rejected
     for what, number in step.counts.items():
         total.counts[what] = total.counts.get(what, 0) + number
-
-
-def _note(note: str, files: list[str]) -> str:
-    others = len(set(files)) - 1
-    return f"{files[0]}{f' and {others:,} more' if others else ''}: {note}"

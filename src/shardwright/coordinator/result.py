@@ -8,6 +8,7 @@ from typing import Any
 
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import copy_newest
+from shardwright.coordinator.notes import stored_notes
 from shardwright.coordinator.plan import Plan
 
 
@@ -28,6 +29,7 @@ class RunResult:
     seconds: float = 0.0
     # None where no flow was run: there was nothing to do, or the run was direct.
     flow_run_id: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     def _as_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
@@ -43,6 +45,7 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
         shards={"total": total, "built": built, "reused": total - built},
         rows_rejected=manifest.report.rows_rejected,
         _manifest=manifest,
+        notes=[plan.job.redact(note) for note in stored_notes(manifest.report)],
     )
 
 

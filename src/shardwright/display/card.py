@@ -11,6 +11,7 @@ import msgspec
 from shardwright.cache.manifest import DamagedManifest, Manifest
 from shardwright.cache.store import Store
 from shardwright.cache.versions import list_versions, read_manifest
+from shardwright.coordinator.notes import stored_notes
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
 from shardwright.display.summary import aligned, remarks, row_flow
 from shardwright.errors import excerpt
@@ -64,7 +65,10 @@ def card(store: Store, manifest: Manifest) -> list[str]:
         ),
         "Tokenizer": tokenizers,
         "How it was made": aligned(row_flow(manifest)),
-        "Notes": [f"  {remark}" for remark in remarks(manifest.report, store.location)],
+        "Notes": [
+            f"  {remark}"
+            for remark in remarks(stored_notes(manifest.report), manifest.report, store.location)
+        ],
     }
     lines = [
         f"{manifest.name}, version {manifest.version}, published {_minute(manifest.created)}",

@@ -57,7 +57,7 @@ def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float,
     lines = [text(headline(result)), ""]
     lines += [f"Attempts that were retried: {retries:,}", ""] * bool(retries)
     lines += section("Rows", ["step", "rows", "remarks"], row_flow(manifest))
-    lines += [*(f"- {text(remark)}" for remark in remarks(manifest.report, result.output)), ""]
+    lines += [*(f"- {text(remark)}" for remark in remarks(result.notes, manifest.report, result.output)), ""]
     lines += section("Schema", ["column", "type"], manifest.columns.items())
     lines += section(
         "Slowest shards",

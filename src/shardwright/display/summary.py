@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from shardwright.cache.manifest import Manifest, Report, StepReport
 from shardwright.coordinator.result import RunResult
-from shardwright.errors import describe_place
 from shardwright.job.units import counted, format_duration, format_size
 
 
@@ -38,17 +37,10 @@ def _step_remark(step: StepReport) -> str:
     return ", ".join(remarks)
 
 
-def remarks(report: Report, location: str) -> list[str]:
+def remarks(notes: Sequence[str], report: Report, location: str) -> list[str]:
     """All that the user should know and that is not a count."""
-    lines = [
-        f"column {found.column!r} is stored as JSON, since no Arrow type holds all its values: "
-        f"first at {describe_place(found.file, found.line)}"
-        for found in report.json_columns
-    ]
-    lines += report.notes
+    lines = list(notes)
     for step in report.steps:
-        if note := step.details.get("note"):
-            lines.append(f"{step.step}: {note}")
         lines += [
             f"{step.step}: {pair['removed']} is a copy of {pair['kept']}"
             for pair in step.details.get("examples", ())[:3]
@@ -94,5 +86,9 @@ def headline(result: RunResult) -> str:
 def run_summary(result: RunResult) -> str:
     manifest = result._manifest
     return "\n".join(
-        [headline(result), *aligned(row_flow(manifest)), *remarks(manifest.report, result.output)]
+        [
+            headline(result),
+            *aligned(row_flow(manifest)),
+            *remarks(result.notes, manifest.report, result.output),
+        ]
     )

@@ -25,7 +25,7 @@ from shardwright.sources.piece import Piece
 from shardwright.sources.reader import read_blocks
 from shardwright.steps.base import Batch, GlobalFilter
 
-_MAX_NOTES = 10
+_MAX_NOTES = 100
 
 
 class SourceChanged(ShardwrightError):
