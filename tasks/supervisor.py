@@ -10,7 +10,6 @@ import os
 import selectors
 import signal
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -194,7 +193,7 @@ class Child:
 
 def _shared_file() -> IO[bytes]:
     """In memory where that can be had, so that a full disk cannot fault a write to the heartbeat."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # Not on macOS, nor in the Python that conda builds for Linux.
         return open(os.memfd_create("heartbeat"), "r+b")
     return tempfile.TemporaryFile()
 

@@ -36,6 +36,13 @@ def test_direct_run_stops_a_hang_and_sets_its_row_aside(project):
     assert project.rows() == rows[:14] + rows[15:]
 
 
+def test_children_start_where_python_was_built_without_memfd(project, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    rows = project.data()
+    sw.run(project.job(run={"direct": True}))
+    assert project.rows() == rows
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_signal_ends_the_children_of_a_direct_run(project, number):
     project.data()
