@@ -47,6 +47,9 @@ class Loaded:
     def note(self, remark):
         self.notes.append(remark)
 
+    def name_labels(self, names):
+        pass
+
 
 @contextmanager
 def blocks_of(size):

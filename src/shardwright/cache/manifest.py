@@ -84,6 +84,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     # For people; `arrow_schema` is the exact form.
     columns: dict[str, str] = {}
     arrow_schema: str
+    # For each label column, the names of its integers. Left out where there are none.
+    label_names: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
     report: Report = msgspec.field(default_factory=Report)
     # A digest of everything that went into this version.
     plan: str = ""

@@ -31,9 +31,9 @@ class Builder:
         self.shards: list[Shard] = []
         # Of the stage under way.
         self.units: list[Unit] = []
-        # For the report: where each column first needed JSON, and each global filter's example pairs.
+        # For the report: where each column first needed JSON, and what each global filter found.
         self.json_causes: dict[str, tuple[Shard, int]] = {}
-        self.examples: dict[int, list[dict[str, str]]] = {}
+        self.details: dict[int, dict[str, object]] = {}
         self._executor, self._monitor = executor, monitor
         self._max_rows = max_rows
 
@@ -143,9 +143,8 @@ class Builder:
             line = int(read_lines(self.plan.store, path, row.number, row.number + 1)[0])
             return describe_place(shard.file, line + self.dispatcher.lines_before(shard))
 
-        self.examples[index] = [
-            {"kept": place(kept), "removed": place(gone)} for kept, gone in removals.examples
-        ]
+        examples = [{"kept": place(kept), "removed": place(gone)} for kept, gone in removals.examples]
+        self.details[index] = {**removals.details, **({"examples": examples} if examples else {})}
         removed = dict(zip(met, removals.by_shard, strict=True))
         return [removed.get(number) for number in range(len(records))]
 

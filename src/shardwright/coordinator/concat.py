@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+import msgspec
 import pyarrow as pa
 
 from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Report, StepReport
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
 from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.label_names import label_names
 from shardwright.coordinator.notes import condense
 from shardwright.shard.records import Record
 
@@ -33,6 +35,7 @@ def concat(builder: Builder) -> Manifest:
         splits=splits,
     )
     manifest.report = _report(builder, schema, sum(manifest.split_rows.values()))
+    manifest.label_names = label_names(builder, schema, manifest.report) or msgspec.UNSET
     return manifest
 
 
@@ -73,9 +76,7 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
     for index, (step, total) in enumerate(zip(plan.steps, report.steps, strict=True)):
         change = total.rows_out + total.rejected - total.rows_in
         total.added, total.dropped = (change, 0) if step.reshapes else (0, -change)
-        total.details = step.details(total)
-        if builder.examples.get(index):
-            total.details["examples"] = builder.examples[index]
+        total.details = step.details(total) | builder.details.get(index, {})
     return report
 
 

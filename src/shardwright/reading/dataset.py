@@ -67,6 +67,11 @@ class Dataset:
             return self._rows.schema
         return self._fetch(np.arange(min(self._order.end, _SCHEMA_ROWS))).to_table().schema
 
+    @property
+    def label_names(self) -> dict[str, list[str]]:
+        """For each column of labels, the names that 0, 1 and so on stand for."""
+        return {column: list(names) for column, names in self._rows.label_names.items()}
+
     def __getitem__(self, key: int | slice | Iterable[int]) -> dict[str, Any]:
         """A row as a dict; for a slice or a list of positions, a dict of lists."""
         if isinstance(key, slice):

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.convert import conform_table
+from shardwright.columns.labels import is_list, of_integer_columns
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_array
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.errors import ShardwrightError
@@ -29,7 +30,7 @@ def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
     """`datasets` maps only Arrow streams, so the rows are copied to one, in a folder that goes at exit."""
     datasets = optional_import("datasets")
     if order.length is None:
-        features = None if rows.schema is None else datasets.Features.from_arrow_schema(rows.schema)
+        features = None if rows.schema is None else _features(datasets, rows.schema, rows)
         return datasets.IterableDataset.from_generator(
             partial(read_rows, order, rows, range(order.end)), features
         )
@@ -39,7 +40,17 @@ def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
         _write(path, rows.fetch(np.empty(0, np.int64), BlockPool(0)).to_table().schema, tables)
     else:
         _write_mapped(path, tables)
-    return datasets.Dataset.from_file(path)
+    with pa.ipc.open_stream(path) as written:
+        features = _features(datasets, written.schema, rows)
+    return datasets.Dataset.from_file(path, datasets.DatasetInfo(features=features))
+
+
+def _features(datasets: Any, schema: pa.Schema, rows: RowLookup) -> Any:
+    features = datasets.Features.from_arrow_schema(schema)
+    for column, names in of_integer_columns(rows.label_names, schema).items():
+        label = datasets.ClassLabel(names=names)
+        features[column] = datasets.Sequence(label) if is_list(schema.field(column).type) else label
+    return features
 
 
 def _write(path: str, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:

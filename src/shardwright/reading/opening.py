@@ -13,6 +13,7 @@ from shardwright.cache.layout import digest
 from shardwright.cache.manifest import Manifest, content_id
 from shardwright.cache.store import LocalStore, Store, open_store
 from shardwright.cache.versions import read_manifest
+from shardwright.columns.labels import LabelNames, class_labels
 from shardwright.errors import ShardwrightError
 from shardwright.reading.arguments import ArgumentError, one_of, whole_number
 from shardwright.reading.dataset import Dataset
@@ -51,7 +52,7 @@ def open_dataset(
             raise ArgumentError("an Arrow file has no versions. Leave `version` out.")
         folder, name = os.path.split(location)
         blocks = ArrowFileBlocks(open_store(folder, storage_options), name)
-        splits = {"train": _whole(blocks, blocks.name(0), None)}
+        splits = {"train": _whole(blocks, blocks.name(0), None, class_labels(blocks.schema))}
     else:
         splits = splits_of(*open_manifest(location, version, storage_options))
     dataset = choose_split(splits, split)
@@ -79,12 +80,12 @@ def splits_of(store: Store, manifest: Manifest) -> dict[str, Dataset]:
         described = digest(content, name), manifest.schema, parts
         local = isinstance(store, LocalStore)
         blocks = LocalBlocks(store.location, *described) if local else RemoteBlocks(store, *described)
-        splits[name] = _whole(blocks, store.location, tokens)
+        splits[name] = _whole(blocks, store.location, tokens, manifest.label_names or {})
     return splits
 
 
-def _whole(blocks: Blocks, path: str, tokens: Tokens | None) -> Dataset:
-    return Dataset(Stored(blocks.edges), StoredRows(blocks, path, tokens))
+def _whole(blocks: Blocks, path: str, tokens: Tokens | None, label_names: LabelNames) -> Dataset:
+    return Dataset(Stored(blocks.edges), StoredRows(blocks, path, tokens, label_names=label_names))
 
 
 def _check_sizes(store: Store, manifest: Manifest) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.cache.manifest import StepReport
+from shardwright.columns.labels import LabelNames
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
@@ -54,6 +55,9 @@ class ReadCounter:
     def note(self, remark: str) -> None:
         if remark not in self.record.notes and len(self.record.notes) < _MAX_NOTES:
             self.record.notes.append(remark)
+
+    def name_labels(self, names: LabelNames) -> None:
+        self.record.label_names = names
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,8 @@ class PartsFeed:
                 if batch.split in removed:
                     start, stop = np.searchsorted(removed[batch.split], [first, first + len(batch)])
                     batch = self._without(batch, removed[batch.split][start:stop] - first, counter)
+                if len(batch) and self.removal:
+                    batch = self.removal.step.after_comparison(batch, self.removal.rows)
                 if len(batch):
                     pipeline.take(batch)
                 progress.update()

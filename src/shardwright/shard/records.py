@@ -10,6 +10,7 @@ import xxhash
 from shardwright.cache import layout
 from shardwright.cache.manifest import Part, StepReport
 from shardwright.cache.store import Store
+from shardwright.columns.labels import LabelNames
 from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError
 
@@ -57,6 +58,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     steps: dict[int, StepReport] = {}
     counts: dict[str, int] = {}
     notes: list[str] = []
+    # As the source file gives them.
+    label_names: LabelNames = {}
     rows_rejected: int = 0
     file_rejected: bool = False
     rejects: str = ""

@@ -127,6 +127,7 @@ class ShardTask(Task):
         if runners:
             _close_barrier(runners[-1], workspace, record)
         record.steps |= {runner.index: runner.report for runner in runners}
+        record.notes += [note for runner in runners for note in runner.notes]
         record.rows_rejected, record.rejects = rejects.count, rejects.close()
         record.blobs, record.lines_lost_at = workspace.blobs, rejects.lines_lost_at
         if any(map(runs_user_code, self.stage.steps.values())):

@@ -25,6 +25,7 @@ from shardwright.steps.user.call import UserCall, WrongReturn
 from shardwright.steps.user.code import user_traceback
 
 _PROGRESS_SECONDS = 0.1
+_MAX_NOTES = 10
 
 
 class StepRunner:
@@ -44,6 +45,7 @@ class StepRunner:
         self.step = copy.copy(step)
         self.inference = inference
         self.report = StepReport(step.label)
+        self.notes: list[str] = []
         self.store, self.tick = workspace.store, workspace.tick
         self.new_blob, self.keep_blob = workspace.new_blob, workspace.keep_blob
         self._heartbeat = workspace.heartbeat
@@ -158,6 +160,10 @@ class StepRunner:
 
     def count(self, what: str, number: int) -> None:
         self.report.counts[what] = self.report.counts.get(what, 0) + int(number)
+
+    def note(self, remark: str) -> None:
+        if len(self.notes) < _MAX_NOTES and (note := f"{self.name}: {remark}") not in self.notes:
+            self.notes.append(note)
 
     def asset(self, path: str) -> bytes:
         return self.store.read(path)

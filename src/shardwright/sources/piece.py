@@ -62,3 +62,6 @@ class ReadListener(Protocol):
 
     def note(self, remark: str) -> None:
         """Tell the user something about this file that is no error."""
+
+    def name_labels(self, names: dict[str, list[str]]) -> None:
+        """The file says what the integers of these columns stand for."""

@@ -61,6 +61,9 @@ class _DataSample:
     def note(self, remark: str) -> None:
         self.remarks.append(f"{self.file}: {remark}")
 
+    def name_labels(self, names: dict[str, list[str]]) -> None:
+        """They need no key in the job."""
+
 
 def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
     """A commented job that runs as it is. `written_as` is `path` as seen from the job file's folder."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -17,6 +17,7 @@ from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.manifest import StepReport
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
+from shardwright.columns.labels import LabelNames
 from shardwright.errors import StepError
 
 
@@ -66,6 +67,9 @@ class StepContext(Workspace, Protocol):
 
     def count(self, what: str, number: int) -> None:
         """Add to the counter `what` in this step's report."""
+
+    def note(self, remark: str) -> None:
+        """Tell the user something about this shard's rows that is no error. Repeats are dropped."""
 
     def asset(self, path: str) -> bytes:
         """The content of a file that `Step.assets` listed."""
@@ -145,6 +149,10 @@ class Step(ABC):
         """Plain data for the manifest and the summary, given the counts of all shards."""
         return {}
 
+    def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
+        """The names of labels after this step, from those before it. Columns that are gone may stay in."""
+        return given
+
 
 class BarrierTask(ABC):
     """A piece of a `GlobalFilter`'s comparison. It runs on a worker, and is retried like a shard.
@@ -200,6 +208,8 @@ class Removals:
     by_shard: Sequence[Any]
     # A few (kept, removed) pairs, which the build shows by file and line.
     examples: Sequence[tuple[Row, Row]] = ()
+    # Joins the step's `details` in the report.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 class GlobalFilter(Step):
@@ -223,6 +233,10 @@ class GlobalFilter(Step):
     @abstractmethod
     def removed_rows(self, removal: Any, workspace: Workspace) -> Mapping[str, NDArray[np.int64]]:
         """From one entry of `Removals.by_shard`, the sorted numbers of the rows to remove in each split."""
+
+    def after_comparison(self, batch: Batch, removal: Any) -> Batch:
+        """For a step that changes the rows that stay, by their shard's entry of `Removals.by_shard`."""
+        return batch
 
 
 class CarryOverStep(Step):

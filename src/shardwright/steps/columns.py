@@ -10,6 +10,8 @@ from typing import Annotated
 import pyarrow as pa
 from pydantic import Field
 
+from shardwright.cache.manifest import StepReport
+from shardwright.columns.labels import LabelNames
 from shardwright.errors import JobError, StepError
 from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
@@ -71,6 +73,11 @@ class RenameColumns(Step):
 
     def fingerprint(self) -> object:
         return sorted(self._renames.items())
+
+    def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
+        kept = {name: names for name, names in given.items() if name not in self._renames.values()}
+        moved = {new: given[old] for old, new in self._renames.items() if old in given}
+        return {name: names for name, names in kept.items() if name not in self._renames} | moved
 
     def check(self) -> None:
         if (name := _repeated(self._renames.values())) is not None:

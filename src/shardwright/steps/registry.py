@@ -26,6 +26,7 @@ STEPS = {
     "map": "shardwright.steps.user.map:Map",
     "dedup": "shardwright.steps.dedup.step:Dedup",
     "split": "shardwright.steps.split:Split",
+    "encode_labels": "shardwright.steps.labels:EncodeLabels",
     "tokenize": "shardwright.steps.tokens.tokenize:Tokenize",
     "chat": "shardwright.steps.tokens.chat:Chat",
     "pack": "shardwright.steps.tokens.pack:Pack",

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import pyarrow as pa
 from pydantic import Field
 
+from shardwright.cache.manifest import StepReport
+from shardwright.columns.labels import LabelNames
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.steps.base import Batch, Step, StepContext
@@ -116,6 +118,13 @@ class Add(_SqlStep):
 
     def fingerprint(self) -> object:
         return list(self._columns())
+
+    def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
+        for name, sql in self._columns():
+            copied = given.get(sql.strip().strip('"'))
+            given = {other: names for other, names in given.items() if other != name}
+            given |= {name: copied} if copied else {}
+        return given
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         for name, sql in self._columns():

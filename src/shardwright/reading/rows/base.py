@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from shardwright.columns.labels import LabelNames
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.batch import OutputBatch
 from shardwright.reading.rows.block_pool import BlockPool
@@ -33,6 +34,7 @@ class RowLookup(ABC):
     # None where only calling a map can tell.
     schema: pa.Schema | None
     tokens: Tokens
+    label_names: LabelNames
     path: str | None
 
     @property

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.convert import Column, conform
+from shardwright.columns.labels import LabelNames
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import type_name
@@ -35,6 +37,7 @@ class JoinedRows(RowLookup):
         self.path = children[0].path if len({child.path for child in children}) == 1 else None
         pad_id = next((child.tokens.pad_id for child in children if child.tokens.pad_id is not None), None)
         self.tokens = Tokens(pad_id, max(child.tokens.pack_length for child in children))
+        self.label_names = _common_label_names(children)
 
     def identity(self) -> list[str]:
         return [name for child in self._children for name in child.identity()]
@@ -79,6 +82,20 @@ class JoinedRows(RowLookup):
                 values += batch.values(name) if name in batch.columns else [None] * batch.rows
             columns[name] = [values[index] for index in order.tolist()]
         return OutputBatch(columns, len(ids))
+
+
+def _common_label_names(children: Sequence[RowLookup]) -> LabelNames:
+    common: LabelNames = {}
+    for column, names in {k: v for child in children for k, v in child.label_names.items()}.items():
+        if all(child.label_names.get(column, names) == names for child in children):
+            common[column] = names
+        else:
+            logging.getLogger("shardwright").warning(
+                "The labels in column %r have other names in one dataset than in another, so one number may "
+                "stand for two labels. Give their jobs' encode_labels the same `names`.",
+                column,
+            )
+    return common
 
 
 def _common_schema(schemas: list[pa.Schema]) -> pa.Schema:

@@ -20,7 +20,7 @@ class _Derived(RowLookup):
     def __init__(self, child: RowLookup) -> None:
         self._child = child
         self.count, self.bytes, self.path = child.count, child.bytes, child.path
-        self.schema, self.tokens = None, child.tokens
+        self.schema, self.tokens, self.label_names = None, child.tokens, child.label_names
 
     def expect(self, ids: Ints, pool: BlockPool) -> None:
         self._child.expect(ids, pool)
@@ -38,6 +38,7 @@ class ChosenColumns(_Derived):
     def __init__(self, child: RowLookup, names: list[str]) -> None:
         super().__init__(child)
         self._names = names
+        self.label_names = {name: child.label_names[name] for name in names if name in child.label_names}
 
     def fetch(self, ids: Ints, pool: BlockPool) -> OutputBatch:
         batch = self._child.fetch(ids, pool)

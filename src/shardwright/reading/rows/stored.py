@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.convert import Column
+from shardwright.columns.labels import LabelNames, of_integer_columns
 from shardwright.columns.sizes import spans
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
@@ -31,7 +32,12 @@ _WIDE_IDS = pa.list_(pa.int32())
 
 class StoredRows(RowLookup):
     def __init__(
-        self, blocks: Blocks, path: str, tokens: Tokens | None, names: list[str] | None = None
+        self,
+        blocks: Blocks,
+        path: str,
+        tokens: Tokens | None,
+        names: list[str] | None = None,
+        label_names: LabelNames | None = None,
     ) -> None:
         self._blocks, self._tokens = blocks, tokens
         self._names = blocks.schema.names if names is None else names
@@ -48,13 +54,14 @@ class StoredRows(RowLookup):
         self.path, self.tokens = path, tokens or Tokens()
         types = [_WIDE_IDS if index in self._narrow else arrow for index, arrow in enumerate(self._types)]
         self.schema = pa.schema(zip(self._names, types, strict=True))
+        self.label_names = of_integer_columns(label_names or {}, self.schema)
 
     def identity(self) -> list[str]:
         return [self._blocks.identity()]
 
     def with_columns(self, names: list[str]) -> RowLookup:
         names = [one_of("column", name, self._names) for name in names]
-        return StoredRows(self._blocks, self.path or "", self._tokens, names)
+        return StoredRows(self._blocks, self.path or "", self._tokens, names, self.label_names)
 
     def expect(self, ids: Ints, pool: BlockPool) -> None:
         projection = self._projection(pool)

@@ -37,7 +37,7 @@ class ArrowFileBlocks(Blocks):
             pa.field(field.name, pa.json_() if i in self._json else field.type, field.nullable)
             for i, field in enumerate(schema)
         ]
-        super().__init__(pa.schema(fields), rows[self._numbers], sizes[self._numbers])
+        super().__init__(pa.schema(fields, schema.metadata), rows[self._numbers], sizes[self._numbers])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_file"}

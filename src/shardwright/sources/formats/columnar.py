@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
+from shardwright.columns.labels import class_labels
 from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import BadFile
 from shardwright.sources import limits
@@ -77,6 +78,8 @@ def read_columnar(
     with open_columnar(content, scan) as handle:
         for batch, share in batches(handle, scan):
             batch.validate(full=True)
+            if not scan.lines and scan.listener and (names := class_labels(batch.schema)):
+                scan.listener.name_labels(names)
             scan.size = int(share * scan.piece.size)
             yield from _blocks(batch, scan)
 

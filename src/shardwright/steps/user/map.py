@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from shardwright.cache.manifest import StepReport
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import transposed
+from shardwright.columns.labels import LabelNames
 from shardwright.errors import DataError
 from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, StepContext, require_columns
@@ -37,6 +39,9 @@ class Map(UserCall):
     def __init__(self, settings: MapSettings, base: Path) -> None:
         super().__init__(settings, base)
         self._removed = settings.remove_columns
+
+    def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
+        return {name: names for name, names in given.items() if name not in self._removed}
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         """The input columns that stay. Those that the function adds are known only once it has run."""
