@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
-from shardwright.cache.layout import digest
 from shardwright.reading.arguments import ArgumentError, epoch_number, whole_number
 from shardwright.reading.dataset import Dataset
 from shardwright.reading.formats import formatter
-from shardwright.reading.order.base import ORDER_VERSION
+from shardwright.reading.loader_state import Remix, StateFormat
 from shardwright.reading.rank_batches import RankBatches
 from shardwright.reading.ranks import find_ranks
 
@@ -27,6 +25,7 @@ class _Progress:
     position: int = 0
     # The last batch is out, whether or not the caller has asked for another.
     finished: bool = False
+    remix: Remix | None = None
 
 
 class Loader:
@@ -65,6 +64,7 @@ class Loader:
         self._workers = whole_number("num_workers", num_workers)
         self._timeout = float(timeout)
         self._progress = _Progress()
+        self._states = StateFormat(dataset)
         self._template = RankBatches(
             order=dataset._order,
             rows=dataset._rows,
@@ -83,7 +83,7 @@ class Loader:
 
     def __iter__(self) -> Generator[Any, None, None]:
         rank_batches = self._coming()
-        progress = self._progress = _Progress(rank_batches.epoch, rank_batches.start, rank_batches.start)
+        progress = self._progress = self._coming_progress()
         return self._run(rank_batches, progress)
 
     def set_epoch(self, epoch: int) -> None:
@@ -94,50 +94,29 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data, the same on every rank. It counts the batches handed out, not those read ahead."""
+        return self._states.write(self._progress.epoch, self._progress.position, self._progress.remix)
+
+    def load_state_dict(self, state: Mapping[str, Any], remix: bool = False) -> None:
+        """Go on with the first row that no rank was given. Nothing before it is read.
+
+        With `remix`, the state may be of a mixture with other probabilities, or one that lacked the last
+        sources of this one. Each source goes on where it stood.
+        """
+        epoch, position, remixed = self._states.read(state, remix)
+        self._progress = _Progress(epoch, position, position, remix=remixed)
+
+    def _coming_progress(self) -> _Progress:
         progress = self._progress
-        return {
-            "version": ORDER_VERSION,
-            **self._names,
-            "epoch": progress.epoch,
-            "position": progress.position,
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with the first row that no rank was given. Nothing before it is read."""
-        if isinstance(state, Mapping) and state.get("version", ORDER_VERSION) != ORDER_VERSION:
-            raise ArgumentError(
-                f"this state has version {state['version']!r}, and this shardwright resumes version "
-                f"{ORDER_VERSION}. Resume with the release that saved it."
-            )
-        if not isinstance(state, Mapping) or not set(state) >= set(self.state_dict()):
-            raise ArgumentError("this is no state of a Loader. Pass what state_dict() returned.")
-        if state["data"] != self._names["data"]:
-            raise ArgumentError(
-                "this state was saved on other data: another cache, version or split. If the cache has "
-                "been rebuilt since, open the version that training began with: open_dataset(..., version=N)."
-            )
-        if state["order"] != self._names["order"]:
-            raise ArgumentError(
-                "this state was saved on the same data in another order. Use the same seeds, buffer sizes, "
-                "slices and mixture as the run that saved it."
-            )
-        position = whole_number("the state's position", state["position"])
-        if position > self._template.order.end:
-            raise ArgumentError(f"the state's position, {position}, is past the end of the data.")
-        self._progress = _Progress(epoch_number(state["epoch"]), position, position)
-
-    @cached_property
-    def _names(self) -> dict[str, str]:
-        return {
-            "data": digest(self._template.rows.identity()),
-            "order": digest(self._template.order.describe()),
-        }
+        return (
+            _Progress(progress.epoch + 1) if progress.finished else replace(progress, position=progress.start)
+        )
 
     def _coming(self) -> RankBatches:
-        progress = self._progress
-        epoch, start = (progress.epoch + 1, 0) if progress.finished else (progress.epoch, progress.start)
+        coming = self._coming_progress()
+        order = coming.remix.order if coming.remix else self._template.order
         # Looked up anew, since the process group may be younger than the loader.
-        return replace(self._template, ranks=find_ranks(*self._given_ranks), epoch=epoch, start=start)
+        ranks = find_ranks(*self._given_ranks)
+        return replace(self._template, order=order, ranks=ranks, epoch=coming.epoch, start=coming.start)
 
     def _run(self, rank_batches: RankBatches, progress: _Progress) -> Generator[Any, None, None]:
         steps, step_rows, end = rank_batches.steps, rank_batches.step_rows, rank_batches.order.end

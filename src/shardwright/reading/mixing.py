@@ -11,6 +11,7 @@ from shardwright.reading.dataset import Dataset
 from shardwright.reading.order.base import RowOrder
 from shardwright.reading.order.interleave import Interleave
 from shardwright.reading.order.joining import Concat, Shifted
+from shardwright.reading.remix import Mixture
 from shardwright.reading.rows.joined import JoinedRows
 
 
@@ -43,11 +44,15 @@ def interleave(
     kept = [index for index, source in enumerate(sources) if source and weights[index]]
     if not kept:
         return sources[0].take(0)
+    until_all = stopping_strategy == "all_exhausted"
     if len(kept) == 1:
-        return sources[kept[0]]
-    orders, rows = _join([sources[index] for index in kept])
-    shares = None if probabilities is None else [weights[index] for index in kept]
-    return Dataset(Interleave(orders, shares, seed, until_all=stopping_strategy == "all_exhausted"), rows)
+        order, rows = sources[kept[0]]._order, sources[kept[0]]._rows
+        mixed = Interleave([order], None, seed, until_all)
+    else:
+        orders, rows = _join([sources[index] for index in kept])
+        shares = None if probabilities is None else [weights[index] for index in kept]
+        order = mixed = Interleave(orders, shares, seed, until_all)
+    return Dataset(order, rows, Mixture([(source._order, source._rows) for source in sources], kept, mixed))
 
 
 def _checked(datasets: Iterable[Dataset]) -> list[Dataset]:

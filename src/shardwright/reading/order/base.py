@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from shardwright.reading.arguments import ArgumentError
 
-# Checkpoints depend on every order. Raise this with any change that moves a row.
+# Checkpoints depend on every order. Raise this by 2 with any change that moves a row: the number after
+# it marks the states of a remixed epoch.
 ORDER_VERSION = 1
 MAX_LENGTH = 1 << 62
 
@@ -30,6 +31,8 @@ class RowOrder(ABC):
         self.memory: int = max((child.memory for child in children), default=0)
         # Whether positions that differ modulo 8 lie in separate blocks; see `Shuffle` on lanes.
         self.has_lanes: bool = any(child.has_lanes for child in children)
+        # The bytes of blocks that are loaded for each byte of rows: above 1 after a filter.
+        self.spread: float = max((child.spread for child in children), default=1)
         # The seed and buffer of each shuffle within, for a shuffle that takes their place.
         self.shuffles: tuple[tuple[int, int], ...] = sum((child.shuffles for child in children), ())
 

@@ -12,6 +12,7 @@ import numpy as np
 from shardwright.reading.order.base import MAX_LENGTH, Ints, Keys, RowOrder, edges_of, groups
 from shardwright.reading.order.joining import Concat, repeat
 from shardwright.reading.order.permutation import mix, seed_key
+from shardwright.reading.order.slicing import Slice
 
 _CYCLE = 1024
 # Taking this many positions at a time from a source keeps each of up to 8 ranks in its own lanes.
@@ -117,14 +118,42 @@ class Interleave(RowOrder):
     ) -> None:
         run = _RUN if any(child.has_lanes for child in children) else 1
         self._turns = _InTurn(len(children)) if weights is None else _ByWeight(weights, seed, run)
-        ends = [self._turns.exhausted(i, child.length) for i, child in enumerate(children) if child.length]
-        endless = len(ends) < len(children) if until_all else not ends
-        super().__init__(None if endless else (max if until_all else min)(ends), *children)
+        self._lengths = [child.length for child in children]
+        self._arguments, self._until_all = (weights, seed), until_all
+        super().__init__(self._end([0] * len(children)), *children)
         # Even a source in stored order is in the middle of a block, and a reader has room for only a few.
         least = _BLOCK_BYTES if len(children) > _FEW_SOURCES else 0
         self.memory = sum(max(child.memory, least) for child in children)
         self._children = [repeat(child, None) for child in children]
         self._settings = weights and (weights, str(seed))
+
+    def _end(self, leads: Sequence[int]) -> int | None:
+        """The length, if each child has given `leads` more rows than it has had turns."""
+        left = [(i, length - leads[i]) for i, length in enumerate(self._lengths) if length]
+        ends = [self._turns.exhausted(i, rows) if rows > 0 else 0 for i, rows in left]
+        endless = len(ends) < len(leads) if self._until_all else not ends
+        return None if endless else (max if self._until_all else min)(ends)
+
+    def given(self, position: int) -> list[int]:
+        """How many rows each child gives before `position`."""
+        return self._turns.given(position)
+
+    def continued(self, position: int, given: Sequence[int]) -> RowOrder:
+        """This mixture from `position` on, with each child going on after the rows that it has `given`.
+
+        The turns go on from `position` too. Were they to start again, a run that is remixed often would
+        get only the first few of them, and so the wrong shares.
+        """
+        leads = [rows - due for rows, due in zip(given, self.given(position), strict=True)]
+        moved = [Slice(child, lead, None) for child, lead in zip(self._children, leads, strict=True)]
+        end = self._end(leads)
+        rest = Slice(
+            Interleave(moved, *self._arguments, self._until_all),
+            position,
+            None if end is None else max(0, end - position),
+        )
+        # Positions before `position` are read only to pad a rank's last batch.
+        return Concat([Slice(repeat(self, None), 0, position), rest])
 
     def locate(self, positions: Ints, epochs: Keys) -> Ints:
         sources, ids = self._turns.sources(positions)

@@ -76,6 +76,16 @@ class Listed(RowOrder):
         return np.concatenate([[0], changes, [self.end]])
 
 
+class Filtered(Listed):
+    """The rows of another order that passed a filter. Their blocks also hold those that did not."""
+
+    def __init__(self, child: RowOrder, positions: Ints, block_ids: int) -> None:
+        super().__init__(ids := child.ids(positions, 0), block_ids)
+        self.memory = max(self.memory, child.memory)
+        blocks = len(np.unique(ids // block_ids))
+        self.spread = max(1, blocks * block_ids / max(1, len(ids)))
+
+
 class Pinned(RowOrder):
     """Gives its child's order of epoch 0 in every epoch."""
 

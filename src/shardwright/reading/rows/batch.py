@@ -70,6 +70,10 @@ class OutputBatch:
             ) from None
         return values
 
+    def values_or_nulls(self, name: str) -> list[Any]:
+        """For a column that a map gives only to some rows, and so to some batches."""
+        return self.values(name) if name in self.columns else [None] * self.rows
+
     def to_columns(self) -> dict[str, list[Any]]:
         return {name: self.values(name) for name in self.columns}
 
