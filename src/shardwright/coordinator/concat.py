@@ -12,6 +12,7 @@ from shardwright.cache.manifest import JsonColumn, Manifest, Part, Rejects, Repo
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
 from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.column_checks import check_columns
 from shardwright.coordinator.label_names import label_names
 from shardwright.coordinator.notes import condense
 from shardwright.shard.records import Record
@@ -67,7 +68,7 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
             if record.rejects:
                 report.rejects.append(Rejects(record.rejects, shard.file, offsets[shard]))
     report.counts = {what: number for what, number in counts.items() if number}
-    report.notes = condense(notes)
+    report.notes = condense([*notes, *check_columns(plan, builder.shards, schema)])
     report.json_columns = [
         JsonColumn(name, shard.file, line + offsets[shard])
         for name, (shard, line) in builder.json_causes.items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import copy_newest
-from shardwright.coordinator.notes import stored_notes
+from shardwright.coordinator.notes import condense, stored_notes
 from shardwright.coordinator.plan import Plan
 
 
@@ -36,6 +36,8 @@ class RunResult:
 
 
 def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResult:
+    # The listing's are found afresh: a folder or a job can change in ways that need no new version.
+    notes = condense(plan.listing.notes) + stored_notes(manifest.report)
     return RunResult(
         name=plan.job.name,
         output=plan.store.location,
@@ -45,7 +47,7 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
         shards={"total": total, "built": built, "reused": total - built},
         rows_rejected=manifest.report.rows_rejected,
         _manifest=manifest,
-        notes=[plan.job.redact(note) for note in stored_notes(manifest.report)],
+        notes=[plan.job.redact(note) for note in notes],
     )
 
 

@@ -76,7 +76,7 @@ class SourceFeed:
         beat, progress, record = counter.workspace.heartbeat, counter.workspace.progress, counter.record
         beat.enter(READING, line=1)
         try:
-            for block in read_blocks(self.piece, self.source, counter):
+            for block in read_blocks(self.piece, self.source, counter, record.odd_cells):
                 record.rows_read += len(block.lines)
                 progress.rows_read = record.rows_read
                 counter.rejects.remember(block)

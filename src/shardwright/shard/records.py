@@ -13,6 +13,7 @@ from shardwright.cache.store import Store
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError
+from shardwright.sources.cell_tally import CellTally
 
 # Part of every key. Raise it when the same job and files would give other rows or records.
 BUILD_VERSION = 1
@@ -58,6 +59,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     steps: dict[int, StepReport] = {}
     counts: dict[str, int] = {}
     notes: list[str] = []
+    # Of each CSV column that has a cell which is no number.
+    odd_cells: dict[str, CellTally] = {}
     # As the source file gives them.
     label_names: LabelNames = {}
     rows_rejected: int = 0

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import Column
+from shardwright.sources.cell_tally import CellTally
 
 Values: TypeAlias = list[Any] | Column
 
@@ -31,6 +32,9 @@ class SourceBlock(ColumnBlock):
     def exact(self) -> SourceBlock:
         """These rows with each value as it was written: 4, not the 4.0 that a column of floats made it."""
         return self
+
+    def tally(self, tallies: dict[str, CellTally]) -> None:
+        """If the values are cells, add each column's to its tally."""
 
     def take(self, indices: Sequence[int]) -> SourceBlock:
         return SourceBlock(*self._taken(indices))

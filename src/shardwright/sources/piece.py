@@ -26,6 +26,10 @@ class Listing:
     files: list[SourceFile]
     # The name of each file that was left out, and why.
     left_out: dict[str, str]
+    # What its checks found: pairs of a place and a note.
+    notes: list[tuple[str, str]]
+    # The `lang` of each folder such as `lang=en`, with the first file below one.
+    partitions: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)

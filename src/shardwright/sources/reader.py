@@ -13,19 +13,29 @@ from shardwright.errors import JobError, excerpt
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.casting import arrow_type
+from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.content import open_content
 from shardwright.sources.declared import ORIGIN, apply_declarations
 from shardwright.sources.piece import Piece, ReadListener
 from shardwright.sources.scan import Scan
 
 
-def read_blocks(piece: Piece, source: Source, listener: ReadListener) -> Iterator[Block]:
-    """The piece's rows in order, in blocks that are never empty."""
+def read_blocks(
+    piece: Piece, source: Source, listener: ReadListener, odd_cells: dict[str, CellTally] | None = None
+) -> Iterator[Block]:
+    """The piece's rows in order, in blocks that are never empty.
+
+    At the end, `odd_cells` gets the tally of each column that has a cell which is no number.
+    """
+    tallies: dict[str, CellTally] = {}
     scan = Scan(piece, source, listener)
     content = open_content(scan)
     for block in content.format.read(content, scan):
         if (declared := apply_declarations(block, scan)) is not None:
+            block.tally(tallies)
             yield declared
+    if odd_cells is not None:
+        odd_cells.update((name, tally) for name, tally in tallies.items() if tally.odd is not None)
     scan.finish()
 
 

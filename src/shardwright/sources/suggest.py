@@ -15,7 +15,7 @@ from shardwright.columns.shape import Shape
 from shardwright.columns.type_names import type_name
 from shardwright.errors import BadRow, DataError, excerpt, printable
 from shardwright.job.model import locate
-from shardwright.job.source import DEFAULT_SPLIT, Source
+from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.piece import Listing, Piece, SourceFile
@@ -24,7 +24,6 @@ from shardwright.sources.reader import read_blocks, source_schema
 _FILES_SAMPLED = 3
 _ROWS_SAMPLED = 200
 _LINES_LISTED = 30
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train|validation|valid|val|dev|test)(?![a-z])")
 
 
 @dataclass
@@ -77,7 +76,7 @@ def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
     lines = [
         *_comments(_overview(listing, sample, schema)),
         f"source: {_quoted(written_as or path)}",
-        *_comments(_split_advice(listing)),
+        *_comments(_some([f"{place}: {note}" for place, note in listing.notes])),
         "",
         "# Steps run in order. Uncomment `steps:` and those that you want.",
         *_comments(["steps:", *(f"  - {step}" for step in _likely_steps(schema, sample.values))]),
@@ -116,17 +115,6 @@ def _overview(listing: Listing, sample: _DataSample, schema: pa.Schema) -> list[
 def _some(lines: list[str]) -> list[str]:
     rest = len(lines) - _LINES_LISTED
     return lines if rest <= 0 else [*lines[:_LINES_LISTED], f"  ... and {rest:,} more"]
-
-
-def _split_advice(listing: Listing) -> list[str]:
-    found = (_SPLIT_WORD.findall(file.name.lower()) for file in listing.files if file.split == DEFAULT_SPLIT)
-    words = sorted({words[-1] for words in found if words})
-    if len(words) < 2:
-        return []
-    return [
-        f"The file names mention {', '.join(words)}, but all go into train. To keep them apart:",
-        "  source: {paths: {" + ", ".join(f"{word}: <its files>" for word in words) + "}}",
-    ]
 
 
 def _likely_steps(schema: pa.Schema, values: dict[str, list[Any]]) -> list[str]:

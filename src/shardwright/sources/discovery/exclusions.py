@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import re
 
+from shardwright.sources.discovery.table_formats import ICEBERG_METADATA
 from shardwright.sources.formats.detection import FORMAT_BY_ENDING, FORMAT_BY_NAME, endings
 
 _PROJECT_FILES = re.compile(
@@ -31,13 +33,30 @@ _NEVER_DATA = {
     "bak",
 }
 _NEVER_DATA |= {"png", "jpg", "jpeg", "gif", "svg", "pdf", "crdownload", "incomplete", "swp"}
+_TOOL_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "__pycache__", "__MACOSX"}
 
 
-def is_hidden(name: str, *, is_folder: bool) -> bool:
-    """Spark's and Python's own files start with `_`. A file with a data format's ending is data even so."""
+def asks_for_documents(glob: str, option: str | None) -> bool:
+    """Whether a glob such as `**/*.py` picks files by an ending that no format has, to read as they are."""
+    if option and not (FORMAT_BY_NAME[option].is_free_text or FORMAT_BY_NAME[option].is_opaque):
+        return False
+    ending = endings(glob)[0]
+    return bool(ending) and "*" not in ending and not fnmatch.filter(FORMAT_BY_ENDING, ending)
+
+
+def is_hidden(name: str, *, is_folder: bool, among_documents: bool) -> bool:
+    """Spark's own files start with `_`. But `_a.jsonl` is data, as is `__init__.py` among documents."""
     if name.startswith("_"):
+        if among_documents:
+            return name in _TOOL_FOLDERS
         return is_folder or endings(name)[0] not in FORMAT_BY_ENDING
     return name.startswith((".", "~$"))
+
+
+def _describes_data(folder: str, name: str) -> bool:
+    return bool(
+        _METADATA_FILES.fullmatch(name) or (folder.endswith("/metadata") and ICEBERG_METADATA.fullmatch(name))
+    )
 
 
 def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -> dict[str, str]:
@@ -60,7 +79,7 @@ def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -
     described = [
         path
         for path, ending in ending_of.items()
-        if ending == "json" and _METADATA_FILES.fullmatch(path.rpartition("/")[2])
+        if ending == "json" and _describes_data(*path.rpartition("/")[::2])
     ]
     leave_unless_all("describes the data", described)
     if ending_given:

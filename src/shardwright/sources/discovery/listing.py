@@ -16,7 +16,9 @@ from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
-from shardwright.sources.discovery.exclusions import find_non_data, is_hidden
+from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
+from shardwright.sources.discovery.exclusions import asks_for_documents, find_non_data, is_hidden
+from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
 from shardwright.sources.formats.detection import format_by_ending
 from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
@@ -29,18 +31,23 @@ _ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
 def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]) -> Listing:
     """The splits in the job's order, each with its files by name. No data file is opened."""
     left_out: dict[str, str] = {}
-    splits: dict[str, dict[str, list[SourceFile]]] = {}
+    tables: dict[str, str] = {}
+    splits: dict[str, dict[str, list[FoundFile]]] = {}
     for split, patterns in source.paths.items():
         for pattern in patterns:
             search = _PathSearch(pattern, split, source, base, output, tick)
             for group, files in search.run():
-                splits.setdefault(files[0].split, {}).setdefault(group, files)
+                entries = [FoundFile(file, search.searched) for file in files]
+                splits.setdefault(files[0].split, {}).setdefault(group, entries)
             left_out |= search.left_out
-    files = [file for groups in splits.values() for group in sorted(groups) for file in groups[group]]
+            tables |= search.tables
+    found = [entry for groups in splits.values() for group in sorted(groups) for entry in groups[group]]
+    files = [entry.file for entry in found]
     if left_out:
         for file in files:
             left_out.pop(file.name, None)
-    return Listing(files, dict(sorted(left_out.items())))
+    notes = check_listing(found, tables, source, tick)
+    return Listing(files, dict(sorted(left_out.items())), notes, partition_keys(found))
 
 
 def has_changed(file: SourceFile, source: Source) -> bool:
@@ -71,7 +78,17 @@ class _PathSearch:
         # Those that are in no saved dataset.
         self._files: dict[str, Node] = {}
         self._datasets: dict[str, saved_datasets.Splits] = {}
+        self._among_documents = False
         self.left_out: dict[str, str] = {}
+        self.searched = self._searched(self._path.rpartition("/")[0], names_a_file=True)
+        self._table_finder = TableFinder(self._tree)
+        # The kind of each table that gave files, by its folder's name.
+        self.tables: dict[str, str] = {}
+
+    def _searched(self, folder: str, *, names_a_file: bool = False) -> SearchedPath:
+        url = self._tree.url(folder)
+        shown = public_url(url) if is_remote(self._location) else url
+        return SearchedPath(f"{shown}/", self._path[len(folder) + 1 :], names_a_file)
 
     def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
         """Groups of files, each with the name to sort it by: a single file, or a saved dataset's split."""
@@ -110,18 +127,23 @@ class _PathSearch:
                 raise JobError(f"source {self._shown} is a pipe or a device. Save its data to a file first.")
             self._files[path] = node
             return
+        root = path
         if node is not None:
             self._walk(path, node, ())
         elif wildcard := _WILDCARD.search(path):
             root = path[: wildcard.start()].rpartition("/")[0]
+            self._among_documents = asks_for_documents(path, self._source.format)
             if (node := tree.node(root or "/")) and node.is_folder:
                 self._match(root, node, path[len(root) :].lstrip("/").split("/"), ())
-        ending_given = _WILDCARD.search(path) is not None and _ENDING.fullmatch(path) is not None
+        self.searched = self._searched(root)
+        ending_given = self._among_documents or bool(_WILDCARD.search(path) and _ENDING.fullmatch(path))
         for left, reason in find_non_data(
             list(self._files), self._source.format, ending_given=ending_given
         ).items():
             del self._files[left]
             self._leave_out(left, reason)
+        for folder, kind in self._table_finder.tables_of(self._files, root).items():
+            self.tables[self._name(folder)] = kind
         if self._datasets and not self._source.format:
             for left in list(self._files):
                 if not (named := format_by_ending(left)) or named.is_free_text:
@@ -151,7 +173,9 @@ class _PathSearch:
         elif node.stamp and node.stamp in above:
             self._leave_out(f"{folder}/", "a link to a folder above it")
         else:
-            return self._tree.children(folder, deep=deep)
+            children = self._tree.children(folder, deep=deep)
+            self._table_finder.see(folder, children)
+            return children
         return None
 
     def _walk(self, folder: str, node: Node, above: tuple[str, ...]) -> None:
@@ -232,7 +256,7 @@ class _PathSearch:
                 self._match(f"{folder}/{name}", child, segments, (*above, node.stamp))
 
     def _is_visible(self, folder: str, name: str, node: Node) -> bool:
-        if hidden := is_hidden(name, is_folder=node.is_folder):
+        if hidden := is_hidden(name, is_folder=node.is_folder, among_documents=self._among_documents):
             self._leave_out(f"{folder}/{name}{'/' * node.is_folder}", "hidden, or a marker")
         return not hidden
 

@@ -16,7 +16,9 @@ from shardwright.columns.convert import Column, conform, from_values
 from shardwright.columns.observe import observe_array
 from shardwright.columns.shape import JSON, Shape
 from shardwright.sources.blocks import SourceBlock, Values
+from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.formats.csv.numbers import NUMBER, read_numbers, with_decimal_point
+from shardwright.sources.formats.csv.odd_cells import tally_text
 
 _BOOL = "^(true|True|TRUE|false|False|FALSE)$"
 
@@ -62,6 +64,16 @@ class CellBlock(SourceBlock):
                     observe_array(integers, parsed.values, self.line_of)
                     if kinds.INEXACT in integers.kinds:
                         shape.kinds[kinds.INEXACT] = integers.kinds[kinds.INEXACT]
+
+    def tally(self, tallies: dict[str, CellTally]) -> None:
+        for name, (_, parsed) in self._parsed.items():
+            tally = tallies.setdefault(name, CellTally())
+            if parsed.kind in (kinds.CELL_INT, kinds.CELL_FLOAT):
+                tally.numbers += len(parsed.values) - parsed.values.null_count
+            elif parsed.kind == kinds.CELL_TEXT:
+                tally_text(tally, parsed.values, self.line_of, self._decimal)
+            else:
+                tally.words += len(parsed.values) - parsed.values.null_count
 
     def _typed(self, field: pa.Field) -> Column:
         if field.name not in self._parsed:

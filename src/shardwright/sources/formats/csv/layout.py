@@ -201,9 +201,10 @@ def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: b
     if len(records) < 2:
         return
     header, *rows = records
-    if not all(header.cells[1:-1]) and all(rows[0].cells) and not any(map(_is_number, rows[0].cells)):
+    if sign := _sign_of_a_title(header, rows):
         scan.note(
-            "the header has unnamed columns. If the next row is the real one, set source.options.skip_rows."
+            f"the header, on line {first_line + head.count(end, 0, header.start)}, {sign}. If it is a title, "
+            "set source.options.skip_rows; if not, source.options.header: true."
         )
     if len(header.cells) > 1 and all(cell and cell.startswith(b" ") for cell in header.cells[1:]):
         scan.note("a space follows each delimiter, and was kept in the names and the values.")
@@ -220,6 +221,18 @@ def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: b
     elif named or not _looks_like_data(header, rows):
         return
     scan.note("the first row was taken for the header. If it is data, set source.options.header: false.")
+
+
+def _sign_of_a_title(header: CsvRecord, rows: list[CsvRecord]) -> str | None:
+    # The first column's name is empty where pandas has written its index.
+    if any(
+        cell and not name for row in rows for name, cell in zip(header.cells[1:], row.cells[1:], strict=False)
+    ):
+        return "leaves columns unnamed"
+    gaps = [above.stop < below.start for above, below in pairwise([header, *rows])]
+    if len(gaps) > 1 and gaps[0] and not any(gaps[1:]) and not any(map(_is_number, rows[0].cells)):
+        return "has a blank line below it"
+    return None
 
 
 def _are_labels(cells: list[bytes]) -> bool:

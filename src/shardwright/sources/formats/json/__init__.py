@@ -49,8 +49,11 @@ class JsonLines(Format):
 
         if scan.piece.count == 1:
             rows, key = documents.count_line_rows(content.head), scan.source.options.field
-            if key is None and self.may_wrap_rows and (rows is None or rows <= 1):
-                key = documents.find_rows_key(content, scan)
+            if key is None and (rows is None or rows <= 1):
+                if self.may_wrap_rows:
+                    key = documents.find_rows_key(content, scan)
+                elif scan.source.format is None:
+                    documents.note_numbered_rows(content, scan)
             if key is not None or rows is None:
                 return documents.read_json_documents(content, key, scan)
         return lines.read_json_lines(content.piece_chunks(scan), scan)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from shardwright.errors import BadFile, excerpt
@@ -13,15 +14,21 @@ from shardwright.sources.content import open_content
 from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.json.blocks import BlockMaker
 from shardwright.sources.formats.json.cursor import JsonCursor, JsonValue
+from shardwright.sources.formats.json.outline import Outline, is_numbered, looks_like_a_table
 from shardwright.sources.formats.json.values import not_an_object, scan_value, skip_space
 from shardwright.sources.scan import Scan
 
 _VALUES_SAMPLED = 16
 _COMMA = re.compile(r"[ \t\r\n]*,[ \t\r\n]*")
 _BEFORE_OBJECT = re.compile(r"[ \t\r\n]*(?=\{)")
+_NUMBERED_START = re.compile(rb'\s*\{\s*("[^"]*"\s*:\s*\{\s*)?"\d+"')
 # Keys whose array is a file's rows, and keys whose array is one row's conversation.
 _ROW_KEYS = {"data", "rows", "records", "items", "examples", "instances", "samples", "entries", "results"}
 _TURN_KEYS = {"messages", "conversation", "conversations", "turns", "dialog", "dialogue"}
+_TABLE_AS_ONE_ROW = (
+    "the file is one object and was read as one row, but looks like a table by ids or by columns. Save it "
+    "as a list of rows (in pandas, orient='records'), or set source.format: jsonl if it is one row."
+)
 
 
 def count_line_rows(head: bytes) -> int | None:
@@ -55,19 +62,10 @@ def _starts_a_document(text: str, start: int, line_end: int, error: Exception) -
 
 def find_rows_key(content: Content, scan: Scan) -> str | None:
     """The key that holds the rows, if the file is one object that leaves no doubt of it."""
-    if not content.head.lstrip().startswith(b"{"):
-        return None
-    ahead = scan.look_ahead()
-    cursor = JsonCursor(open_content(ahead).chunks, ahead)
-    try:
-        holds_objects = {key: _skip_value(cursor) for key in cursor.members()}
-        if cursor.peek():
-            return None
-    except BadFile:
-        return None  # The reader gets the same error, and knows whether the row or the file is bad.
-    lists = [key for key, found in holds_objects.items() if found and key not in _TURN_KEYS]
-    if len(lists) == 1 and (lists[0].lower() in _ROW_KEYS or len(holds_objects) == 1):
-        others = _listed([key for key in holds_objects if key != lists[0]])
+    members = _only_object(content, scan)
+    lists = [key for key, value in members.items() if value.is_array_of_objects and key not in _TURN_KEYS]
+    if len(lists) == 1 and (lists[0].lower() in _ROW_KEYS or len(members) == 1):
+        others = _listed([key for key in members if key != lists[0]])
         scan.note(
             f"the rows were read from the key {excerpt(lists[0])!r}{others and f', leaving out {others}'}. "
             "Set source.format: jsonl to read the whole object as one row."
@@ -78,27 +76,53 @@ def find_rows_key(content: Content, scan: Scan) -> str | None:
             f"the file is one object and was read as one row. If its rows are under {_listed(lists)}, "
             "name the key in source.options.field."
         )
+    elif looks_like_a_table(members, _ROW_KEYS):
+        scan.note(_TABLE_AS_ONE_ROW)
     return None
+
+
+def note_numbered_rows(content: Content, scan: Scan) -> None:
+    """For a file named as JSON Lines, which pandas writes as one object unless it is told `lines=True`."""
+    if _NUMBERED_START.match(content.head) and is_numbered(_only_object(content, scan)):
+        scan.note(_TABLE_AS_ONE_ROW)
+
+
+def _only_object(content: Content, scan: Scan) -> dict[str, Outline]:
+    """The members of the one object that the file holds; none if it holds anything else."""
+    if not content.head.lstrip().startswith(b"{"):
+        return {}
+    ahead = scan.look_ahead()
+    cursor = JsonCursor(open_content(ahead).chunks, ahead)
+    try:
+        members = {key: _skip_value(cursor) for key in cursor.members()}
+        return {} if cursor.peek() else members
+    except BadFile:
+        return {}  # The reader gets the same error, and knows whether the row or the file is bad.
 
 
 def _listed(keys: list[str]) -> str:
     return excerpt(", ".join(map(repr, keys[:20])))
 
 
-def _skip_value(cursor: JsonCursor) -> bool:
-    """Passes over a value without holding a large one. True if it was an array of objects."""
-    if cursor.peek() == "{":
-        for _ in cursor.members():
-            _skip_flat(cursor)
-        return False
-    return _skip_flat(cursor)
+def _skip_value(cursor: JsonCursor) -> Outline:
+    """Passes over a value without holding a large one."""
+    if cursor.peek() != "{":
+        return _skip_flat(cursor)
+    keys: list[str] = []
+    inner = set()
+    for key in cursor.members():
+        inner.add(_skip_flat(cursor).opening)
+        if len(keys) < _VALUES_SAMPLED:
+            keys.append(key)
+    return Outline("{", frozenset(inner), keys=tuple(keys))
 
 
-def _skip_flat(cursor: JsonCursor) -> bool:
-    if cursor.peek() != "[":
+def _skip_flat(cursor: JsonCursor) -> Outline:
+    if (opening := cursor.peek()) != "[":
         cursor.value()
-        return False
-    return {value.text[0] for value in _elements(cursor)} == {"{"}
+        return Outline(opening if opening in '{"' else "")
+    inner = Counter(value.text[0] for value in _elements(cursor))
+    return Outline("[", frozenset(inner), inner.total())
 
 
 def read_json_documents(content: Content, key: str | None, scan: Scan) -> Iterator[SourceBlock]:
