@@ -9,7 +9,11 @@ from typing import Self
 import xxhash
 
 from shardwright.cache import layout
+from shardwright.cache.damage import WRONG_CHECKSUM, DamagedFile
 from shardwright.cache.store import Store
+
+_SYNC_BYTES = 8 << 20
+_CHUNK_BYTES = 16 << 20
 
 
 class BlobWriter:
@@ -27,13 +31,16 @@ class BlobWriter:
         self._tick = tick
         self._draft = store.draft()
         self._hash = xxhash.xxh3_128()
-        self.size = 0
+        self.size = self._syncing = 0
 
     def write(self, data: bytes | memoryview) -> None:
         if self._draft.closed:  # pyarrow flushes what it still holds when a discarded writer is freed.
             return
         self._hash.update(data)
         self.size += self._draft.write(data)
+        if self.size - self._syncing >= _SYNC_BYTES:
+            self._store.start_syncing(self._draft, self._syncing, self.size)
+            self._syncing = self.size
 
     def keep(self, folder: str = layout.BLOBS, suffix: str = "") -> str:
         """The path of the finished file."""
@@ -60,3 +67,20 @@ def blob_path(data: bytes) -> str:
 def save_blob(store: Store, data: bytes) -> str:
     store.replace(path := blob_path(data), data)
     return path
+
+
+def read_checked(store: Store, path: str) -> bytes:
+    """A whole blob or index file, checked against its name."""
+    data = store.read(path)
+    if xxhash.xxh3_128_hexdigest(data) != layout.checksum_of(path):
+        raise DamagedFile(store.location, path, WRONG_CHECKSUM)
+    return data
+
+
+def measure_file(store: Store, path: str, tick: Callable[[], None]) -> tuple[int, str]:
+    """The size of a file and the checksum that should be its name, in bounded memory."""
+    size, checksum = store.size(path), xxhash.xxh3_128()
+    for start in range(0, size, _CHUNK_BYTES):
+        checksum.update(store.read(path, start, min(size, start + _CHUNK_BYTES)))
+        tick()
+    return size, checksum.hexdigest()

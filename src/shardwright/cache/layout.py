@@ -8,6 +8,7 @@ import xxhash
 NEWEST = "manifest.json"
 MANIFESTS = "manifests"
 DATA = "data"
+INDEX = "index"
 # Only builds and maintenance use what is below `work`.
 BLOBS = "work/blobs"
 RECORDS = "work/records"
@@ -15,7 +16,12 @@ TEMPORARY = "work/tmp"
 LEASES = "work/leases"
 DAMAGED = "work/damaged"
 
-_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|-[0-9a-f]{32})?")
+PART_SUFFIX = ".arrow"
+INDEX_SUFFIX = ".index"
+PAGED_SUFFIX = ".paged"
+
+_FOLDER_BY_SUFFIX = {PART_SUFFIX: DATA, INDEX_SUFFIX: INDEX}
+_OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|\.index|\.paged|-[0-9a-f]{32})?")
 _MANIFEST = re.compile(rf"{MANIFESTS}/(\d{{8}})\.json")
 
 
@@ -32,8 +38,13 @@ def record_path(key: str) -> str:
     return f"{RECORDS}/{key}"
 
 
+def path_of(name: str) -> str:
+    """The path of the part, index file or blob of this name."""
+    return f"{_FOLDER_BY_SUFFIX.get(name[name.find('.') :], BLOBS)}/{name}"
+
+
 def checksum_of(path: str) -> str:
-    """Parts and blobs are named by the XXH3-128 of their bytes."""
+    """Parts, index files and blobs are named by the XXH3-128 of their bytes."""
     return path.rpartition("/")[2].partition(".")[0]
 
 

@@ -34,7 +34,10 @@ def damage_marker(path: str) -> str:
     return f"{layout.DAMAGED}/{path.rpartition('/')[2]}"
 
 
+def mark_damaged(store: Store, path: str) -> None:
+    store.replace(damage_marker(path), b"damaged\n")
+
+
 def marked_damaged(store: Store) -> set[str]:
-    """The parts and blobs that `verify` found wrong and no run has written since."""
-    names = (marker.rpartition("/")[2] for marker in store.list(layout.DAMAGED))
-    return {f"{layout.DATA if name.endswith('.arrow') else layout.BLOBS}/{name}" for name in names}
+    """The files that `verify` or a run found wrong, and that no run has written since."""
+    return {layout.path_of(marker.rpartition("/")[2]) for marker in store.list(layout.DAMAGED)}

@@ -16,6 +16,8 @@ from shardwright.errors import JobError
 from shardwright.job.secrets import public_url
 
 UPLOAD_BYTES = 16 << 20
+# A crash may lose these: a record has its own checksum, and a lease ends with its machine.
+_UNSYNCED = (layout.RECORDS, layout.LEASES)
 
 
 class Entry(NamedTuple):
@@ -64,6 +66,12 @@ class Store(ABC):
     def discard(self, draft: IO[bytes]) -> None:
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             draft.close()
+
+    def start_syncing(self, draft: IO[bytes], start: int, stop: int) -> None:  # noqa: B027
+        """Send these bytes of a draft on their way to the disk, so that `keep` waits less."""
+
+    def sync_folders(self, *folders: str) -> None:  # noqa: B027
+        """Make the names in these folders outlast a power cut. Their files' bytes already do."""
 
     def clear_drafts(self) -> None:  # noqa: B027
         """Remove what killed processes left of the drafts of this store and its pickled copies."""
@@ -152,6 +160,10 @@ class LocalStore(Store):
             return open(name, "xb")
 
     def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
+        if not path.startswith(_UNSYNCED):
+            # Before it has its name, or a power cut could leave a finished shard with other bytes.
+            draft.flush()
+            os.fsync(draft.fileno())
         draft.close()
         target = self.local_path(path)
         try:
@@ -165,6 +177,26 @@ class LocalStore(Store):
         with suppress(FileNotFoundError):
             os.unlink(draft.name)
 
+    def start_syncing(self, draft: IO[bytes], start: int, stop: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            # Linux starts to write the dirty pages of the range, and keeps those in its page cache.
+            os.posix_fadvise(draft.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
+
+    def sync_folders(self, *folders: str) -> None:
+        for folder in folders:
+            try:
+                descriptor = os.open(self.local_path(folder), os.O_RDONLY)
+            except (FileNotFoundError, PermissionError):
+                continue
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Some network and FUSE mounts cannot sync a folder.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+            finally:
+                os.close(descriptor)
+
     def clear_drafts(self) -> None:
         self.delete([path for path in self.list(layout.TEMPORARY) if f"/{self._owner}-" in path])
 
@@ -174,14 +206,20 @@ class RemoteStore(Store):
         self.location = public_url(url.rstrip("/"))
         self._url = url.rstrip("/")
         self._options = options
+        self._hub: tuple[Any, str] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._url, self._options)
 
     def _at(self, path: str) -> tuple[Any, str]:
-        filesystem, root = open_filesystem(self._url, self._options)
+        filesystem, root = opened = self._hub or open_filesystem(self._url, self._options)
+        if filesystem.protocol == "hf":
+            # It is made anew for each thread, and each would list a folder before it reads from it.
+            self._hub = opened
         return filesystem, f"{root.rstrip('/')}/{path}"
 
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
-        filesystem, full = self._at(path)
-        return bytes(filesystem.cat_file(full, start=start, end=stop))
+        return fetch_range(*self._at(path), start, stop)
 
     def size(self, path: str) -> int:
         filesystem, full = self._at(path)
@@ -255,6 +293,13 @@ def open_filesystem(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
     except ValueError as error:
         raise JobError(f"{public_url(url)} cannot be opened: {error}") from None
     return filesystem, path
+
+
+def fetch_range(filesystem: Any, path: str, start: int | None, stop: int | None) -> bytes:
+    """These bytes of a remote file, and no others."""
+    # The Hub's filesystem has no ranged read of its own. It opens the file, which reads 5 MB ahead.
+    options = {"cache_type": "none"} if filesystem.protocol == "hf" else {}
+    return bytes(filesystem.cat_file(path, start=start, end=stop, **options))
 
 
 def _modified(info: Mapping[str, Any]) -> float:

@@ -82,6 +82,7 @@ def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manife
     Readers see the old version or the new one, never a mix. Unless `always` is set, a newest
     version that is the same in all but its number and time stays the newest.
     """
+    store.sync_folders(layout.DATA, layout.INDEX, layout.BLOBS, "work", "")
     for _ in range(_COMMIT_TRIES):
         taken = list(filter(None, map(layout.version_of, store.list(layout.MANIFESTS))))
         newest = find_intact(store)
@@ -95,6 +96,7 @@ def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manife
     else:
         raise ShardwrightError(f"other runs kept publishing to {store.location}. Run the job again.")
     copy_newest(store)
+    store.sync_folders(layout.MANIFESTS, "", "..")
     return newest
 
 

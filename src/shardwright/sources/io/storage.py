@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from shardwright.cache.store import open_filesystem
+from shardwright.cache.store import fetch_range, open_filesystem
 from shardwright.errors import BadFile
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
@@ -141,7 +141,7 @@ def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[
 
     def fetch(offset: int) -> bytes:
         end = min(offset + _REQUEST_BYTES, stop)
-        data = bytes(filesystem.cat_file(path, start=offset, end=end))
+        data = fetch_range(filesystem, path, offset, end)
         if len(data) != end - offset:
             raise OSError(errno.EIO, f"asked for {end - offset} bytes of the file and got {len(data)}")
         return data
