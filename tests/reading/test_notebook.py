@@ -186,10 +186,35 @@ def test_unique_keeps_apart_what_python_calls_equal(tmp_path):
     assert repr(ds.unique("x")) == repr(ds.map(lambda row: None).unique("x")) == "[nan]"
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(
+            pa.array(["a", None, "a", ""], arrow)
+            for arrow in (pa.string(), pa.string_view(), pa.binary_view())
+        ),
+        *(pa.array([1, None, 1, 0], arrow) for arrow in (pa.uint8(), pa.date32(), pa.decimal128(3))),
+        pa.array([1.0, None, 1.0, 0.0], pa.float16()),
+        pa.array([True, None, True, False]),
+        pa.array(["a", None, "a", ""]).dictionary_encode(),
+        pa.array([[1], None, [1], []]),
+        pa.array([{"a": 1}, None, {"a": 1}, {"a": None}]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_unique_takes_no_null_for_an_empty_value(tmp_path, column):
+    table = pa.table({"x": column})
+    with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert sw.open_dataset(tmp_path / "a.arrow").unique("x") == [column[i].as_py() for i in (0, 1, 3)]
+
+
 def test_wrong_name_is_explained(ds):
     for call, message in [
         (lambda: ds["txt"], "Did you mean 'text'"),
         (lambda: ds.unique("txt"), "Did you mean 'text'"),
+        (lambda: ds[["id", "text"]], "select_columns"),
+        (lambda: ds[np.array(ds["id"]) > 3], "flatnonzero"),
         (lambda: ds["train"], "split='train'"),
         (lambda: ds["meta"]["site"]["rnk"], "Did you mean 'rank'"),
         (lambda: ds["text"]["x"][0], "no dicts"),

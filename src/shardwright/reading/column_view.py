@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from shardwright.reading.dataset import Dataset
 
 _SHOWN_VALUES = 5
+_PLAIN_TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 class ColumnView(Sequence[Any]):
@@ -90,11 +91,11 @@ def _fewer(batch: OutputBatch, name: str) -> OutputBatch:
     """Without the repeats that Arrow can drop, which it does far faster than Python."""
     if name not in batch.columns or isinstance(column := batch.column(name), list):
         return batch
-    try:
-        column = column.unique()
-    except pa.ArrowNotImplementedError:
+    # For other types its kernel is missing or wrong: a null string view becomes "".
+    if not (pa.types.is_primitive(column.type) or column.type in _PLAIN_TEXT):
         return batch
-    return OutputBatch({name: column}, len(column))
+    distinct = column.unique()
+    return OutputBatch({name: distinct}, len(distinct))
 
 
 def _key(value: Any) -> object:

@@ -10,6 +10,9 @@ import numpy as np
 from shardwright.reading.arguments import ArgumentError
 from shardwright.reading.order.base import Ints, RowOrder
 
+# For pandas' habits, by numpy's kind of the items.
+_INSTEAD = {"U": " For columns, use select_columns.", "b": " For a mask, pass numpy.flatnonzero(mask)."}
+
 
 def key_positions(order: RowOrder, key: int | slice | Iterable[int]) -> tuple[Ints, bool]:
     """The positions that `ds[key]` means, and whether `key` is a single number."""
@@ -29,7 +32,8 @@ def checked_positions(order: RowOrder, indices: Iterable[int]) -> Ints:
         return np.empty(0, np.int64)
     huge = given.dtype == object and all(isinstance(index, int) for index in given.flat)
     if given.ndim != 1 or not (given.dtype.kind in "iu" or huge):
-        raise ArgumentError(f"positions must be a flat list of whole numbers, not of {given.dtype}.")
+        advice = _INSTEAD.get(given.dtype.kind, "")
+        raise ArgumentError(f"positions must be a flat list of whole numbers, not of {given.dtype}.{advice}")
     lowest, highest = int(given.min()), int(given.max())
     if highest >= order.end or (lowest < 0 and lowest < -order.finite_length()):
         wrong = highest if highest >= order.end else lowest
