@@ -7,11 +7,13 @@ direct run calls it too, with no Prefect and another executor.
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import replace
 
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
-from shardwright.coordinator.publishing import claim_output, publish_version
+from shardwright.coordinator.publishing import claim_output, delete_obsolete, publish_version
 from shardwright.coordinator.result import RunResult, finished_result
+from shardwright.coordinator.turns import Turn
 from shardwright.coordinator.validation import validate
 from shardwright.flows.run import Run
 from shardwright.tasks.reporter import Reporter
@@ -21,11 +23,19 @@ def build_cache(run: Run, reporter: Reporter) -> RunResult:
     plan = reporter.task("plan", run.plan_shards)
     if up_to_date := finished_result(plan):
         return up_to_date
-    with claim_output(plan, run.monitor) as lease, closing(run.executor(plan, reporter)) as executor:
+    with claim_output(plan, run.monitor) as lease:
         reporter.output_claimed(lease)
-        builder = Builder(plan, executor, run.monitor)
-        for stage in plan.stages:
-            builder.run_stage(stage)
-        manifest = reporter.task("concat", concat, builder)
-        reporter.task("validate", validate, builder, manifest)
-        return reporter.task("publish", publish_version, builder, manifest, run.monitor)
+        turn = Turn(lease, run.monitor)
+        while not turn.take(plan):
+            plan = replace(run.look_for_work(), store=plan.store)
+            if built_by_another := finished_result(plan):
+                return built_by_another
+        with closing(run.executor(plan, reporter)) as executor:
+            builder = Builder(plan, executor, run.monitor)
+            for stage in plan.stages:
+                builder.run_stage(stage)
+            manifest = reporter.task("concat", concat, builder)
+            reporter.task("validate", validate, builder, manifest)
+            result = reporter.task("publish", publish_version, builder, manifest, run.monitor)
+        delete_obsolete(builder, lease, run.monitor)
+        return result

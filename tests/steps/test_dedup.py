@@ -10,6 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
+from shardwright.cache.maintenance import verify
+from shardwright.cache.store import open_store
+from shardwright.shard.side_tasks import CompareTask
 from shardwright.steps.dedup import comparison, minhash, shuffle
 from shardwright.steps.dedup.shuffle import WorkLimits
 from shardwright.steps.dedup.words import hash_words
@@ -111,10 +114,11 @@ RELEASED_TASK_KEYS = {
 
 def test_comparisons_that_a_release_stored_keep_their_keys(tmp_path, monkeypatch):
     job = job_of(tmp_path, [rows(*(f"{spaced(range(60))} page {n % 20}" for n in range(30)))], [NEAR])
+    stored, run = set(), CompareTask.run
+    monkeypatch.setattr(CompareTask, "run", lambda task, *given: stored.add(task.key) or run(task, *given))
     build(job)
     monkeypatch.setattr(comparison, "LIMITS", TINY)
     build(job, force=True)
-    stored = {path.name for path in (tmp_path / "cache/work/records").iterdir()}
     assert [name for name, key in RELEASED_TASK_KEYS.items() if key not in stored] == []
 
 
@@ -190,3 +194,22 @@ def test_text_of_many_pieces_still_finds_its_copy(tmp_path):
     rng = random.Random(0)
     text = unspaced(rng.choices(range(9000), k=800_000))
     assert through(tmp_path, rows(text, f"é {text}", text[:400_000]), NEAR) == rows(text, text[:400_000])
+
+
+@pytest.mark.parametrize("limits", [comparison.LIMITS, WorkLimits(1 << 16, 8, 0)], ids=["small", "large"])
+@BOTH
+def test_one_more_row_adds_little_to_the_work_folder(tmp_path, monkeypatch, step, limits):
+    def work_bytes():
+        assert build(job).report.steps[0].dropped == 100
+        assert not verify(open_store(tmp_path / "cache"), None, lambda: None).faults
+        return sum(path.stat().st_size for path in (tmp_path / "cache/work").glob("*/*"))
+
+    monkeypatch.setattr(comparison, "LIMITS", limits)
+    texts = [random.Random(number).randbytes(24).hex(" ", 3) for number in range(2000)]
+    job = job_of(tmp_path, [rows(*texts), rows(*texts[:100])], [step])
+    before = work_bytes()
+    # At the front, so that all rows get other numbers.
+    write_jsonl(tmp_path / "data/0.jsonl", rows("one more row of six words"))
+    assert work_bytes() < 1.1 * before
+    monkeypatch.delattr(CompareTask, "run")
+    assert build(job | {"steps": [step, {"add": {"n": "1"}}]}).rows == 2001

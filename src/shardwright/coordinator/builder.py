@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from shardwright.cache.layout import digest
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
+from shardwright.coordinator.comparing import compare
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, allowed_bad_rows, list_source
@@ -94,6 +95,7 @@ class Builder:
                 shard,
                 digest(stage.key, piece_key(self.plan, piece)),
                 SourceFeed(piece, self.plan.portable_source, self._max_rows),
+                digest(stage.released_key, piece_key(self.plan, piece)),
             )
             for shard in self.shards
             if (piece := shard.piece)
@@ -113,10 +115,13 @@ class Builder:
                 if isinstance(barrier, GlobalFilter) and rows is not None
                 else None
             )
-            key = digest(
-                BUILD_VERSION, stage.key, record.schema, record.outputs, rows, removal and before.key
+            given = record.schema, record.outputs, rows
+            unit = Unit(
+                shard,
+                digest(BUILD_VERSION, stage.key, *given, removal and before.key),
+                PartsFeed([record.outputs], record.schema, removal, record.lines_lost_at),
+                digest(BUILD_VERSION, stage.released_key, *given, removal and before.released_key),
             )
-            unit = Unit(shard, key, PartsFeed([record.outputs], record.schema, removal, record.lines_lost_at))
             if not stage.steps and not removal:
                 # There is nothing to change, so the parts serve as they are.
                 unit.record = Record("", schema=record.schema, outputs=record.outputs)
@@ -135,7 +140,7 @@ class Builder:
             )
             for number in met
         ]
-        removals = step.compare(hashes, self.dispatcher)
+        removals = compare(step, hashes, self.dispatcher)
 
         def place(row: Row) -> str:
             shard = self.shards[met[row.shard]]
@@ -152,7 +157,8 @@ class Builder:
         inventory = self.dispatcher.inventory
         self._monitor.begin("looking for finished shards")
         open_units = [unit for unit in self.units if unit.record is None]
-        for unit, record in zip(open_units, inventory.find([unit.key for unit in open_units]), strict=True):
+        found = inventory.find([unit.key for unit in open_units], [unit.released_key for unit in open_units])
+        for unit, record in zip(open_units, found, strict=True):
             unit.record = record
             if stage.is_first and record and not record.file_rejected:
                 unit.shard.lines = record.lines

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
+
 from shardwright.cache import layout
 from shardwright.cache.ledger import damage_marker, marked_damaged
 from shardwright.coordinator.plan import Plan
@@ -26,13 +28,25 @@ class Inventory:
         self.refusals: dict[str, str] = {}
         # Every record and file that this run's result stands on.
         self.used = set(plan.assets)
+        # Records that this process made. They are stored on publishing, since `plan` must write nothing.
+        self.unsaved: list[Record] = []
+        # Records and blobs to delete after publishing, unless they are used.
+        self.obsolete: set[str] = set()
         self.written(plan.assets)
 
-    def find(self, keys: Sequence[str]) -> list[Record | None]:
+    def find(self, keys: Sequence[str], released_keys: Sequence[str] = ()) -> list[Record | None]:
         if self._store.local_path(""):
-            return list(map(self._find, keys))
+            return list(map(self._find_either, keys, released_keys or keys))
         with ThreadPoolExecutor(_REMOTE_READS_AT_ONCE) as pool:
-            return list(pool.map(self._find, keys))
+            return list(pool.map(self._find_either, keys, released_keys or keys))
+
+    def _find_either(self, key: str, released_key: str) -> Record | None:
+        # A record under the present key is the later one, so if that is refused there is no going back.
+        if layout.record_path(key) in self._records:
+            return self._find(key)
+        if record := self._find(released_key):
+            self.unsaved.append(record := msgspec.structs.replace(record, key=key))
+        return record
 
     def _find(self, key: str) -> Record | None:
         record = load_record(self._store, key) if layout.record_path(key) in self._records else None

@@ -65,6 +65,11 @@ class Monitor:
             raise Stopped(self.stop_reason)
         self.ticks += 1
 
+    def position(self) -> str:
+        """Changes as long as the work moves. Waiting for tasks ticks too, so that alone does not count."""
+        phase = self.phase
+        return str((phase.began, phase.tasks_done, phase.progress()) if phase.tasks else self.ticks)
+
     def begin(self, title: str, tasks: int = 0, size: int = 0, limit: float | None = None) -> Phase:
         self.phase = Phase(title, tasks, size, limit=limit)
         self.last_work = self.phase if tasks else self.last_work

@@ -18,6 +18,7 @@ from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, file_digest
 from shardwright.coordinator.result import RunResult, result_of
 from shardwright.errors import ShardwrightError
+from shardwright.shard.records import save_record
 from shardwright.shard.workspace import explain_full_disk
 
 _POLL_SECONDS = 0.2
@@ -49,9 +50,24 @@ def save_assets(plan: Plan) -> None:
         save_blob(plan.store, data)
 
 
+def delete_obsolete(builder: Builder, lease: Lease, monitor: Monitor) -> None:
+    """Another run that builds may be using the same files. They are then left to `gc`, as after a failure."""
+    inventory = builder.dispatcher.inventory
+    # Records sort after blobs. They go first, so that none names a blob that is gone.
+    paths = sorted(inventory.obsolete - inventory.used, reverse=True)
+    with suppress(OSError):
+        if paths and not any(holder.builds for holder in lease.live_holders().values()):
+            for path in paths:
+                builder.plan.store.delete([path])
+                monitor.tick()
+
+
 def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> RunResult:
     plan, inventory = builder.plan, builder.dispatcher.inventory
     monitor.begin(f"publishing to {plan.store.location}")
+    for record in inventory.unsaved:
+        save_record(plan.store, record)
+        monitor.tick()
     shards = [shard for shard in builder.shards if shard.piece]
     ledger = Ledger(
         work=sorted(inventory.used - {part.path for part in manifest.parts}),

@@ -48,4 +48,6 @@ class Unit:
     shard: Shard
     key: str
     feed: SourceFeed | PartsFeed
+    # Where version 0.1 stored the same work.
+    released_key: str = ""
     record: Record | None = None

@@ -18,6 +18,8 @@ class Stage:
     is_first: bool
     is_last: bool
     key: str
+    # As version 0.1 made it.
+    released_key: str = ""
 
     @property
     def barrier(self) -> tuple[int, GlobalFilter | CarryOverStep] | None:
@@ -52,5 +54,6 @@ def make_stages(steps: Sequence[Step]) -> list[Stage]:
     for number, group in enumerate(groups):
         is_last = number == len(groups) - 1
         key = digest(is_last, [(index, step.kind, step.fingerprint()) for index, step in group.items()])
-        stages.append(Stage(group, number == 0, is_last, key))
+        released = digest(is_last, [(i, step.kind, step.released_fingerprint()) for i, step in group.items()])
+        stages.append(Stage(group, number == 0, is_last, key, released))
     return stages

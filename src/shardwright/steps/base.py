@@ -116,6 +116,10 @@ class Step(ABC):
     def fingerprint(self) -> object:
         """Plain data that changes whenever this step would give other rows."""
 
+    def released_fingerprint(self) -> object:
+        """What version 0.1 gave, where that differs and the rows do not. Work stored under it is reused."""
+        return self.fingerprint()
+
     @abstractmethod
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         """The schema of what `apply` gives for such input. Raises StepError if it cannot take it."""
@@ -201,7 +205,10 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Removals:
-    """The result of a `GlobalFilter`'s comparison: which rows to remove."""
+    """The result of a `GlobalFilter`'s comparison: which rows to remove.
+
+    It is stored, with the blobs that it names. All other blobs of the comparison's tasks are deleted.
+    """
 
     # For each shard, plain data for `GlobalFilter.removed_rows`, or None to keep every row. It is part of
     # the key of the shard's next stage, so it must stay the same as long as the same rows are removed.
