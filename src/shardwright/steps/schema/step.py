@@ -57,6 +57,11 @@ class CheckRows(Step):
     def fingerprint(self) -> object:
         return self._key
 
+    def released_fingerprint(self) -> object:
+        return (
+            digest(self._source.released_fingerprint()) if isinstance(self._source, UserCode) else self._key
+        )
+
     def check(self) -> None:
         rules = self.rules()
         for rule in filter(None, [*rules.columns, rules.every]):

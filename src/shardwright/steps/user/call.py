@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ from shardwright.columns.convert import to_rows
 from shardwright.errors import SetupError, ShardwrightError
 from shardwright.steps.base import Batch, Step, StepContext
 from shardwright.steps.user.code import UserCode, UserObject, user_traceback
+from shardwright.steps.user.dependencies import Dependencies
 from shardwright.steps.user.settings import CallSettings
 
 # By step, so that a class is built once per worker in each run.
@@ -50,11 +51,14 @@ class UserCall(Step):
         self._format = settings.format
         self.batch_rows = settings.batch_size
         self._id = uuid4()
-        self._key = digest(
-            self._code.fingerprint(),
+        self._dependencies = Dependencies(settings.depends_on, base)
+        rest = [
             self._arguments and self._arguments.fingerprint(),
-            settings.model_dump(exclude={"fn", "fn_kwargs"}),
-        )
+            settings.model_dump(exclude={"fn", "fn_kwargs", "depends_on"}),
+            *self._dependencies.checksums,
+        ]
+        self._key = digest(self._code.fingerprint(), *rest)
+        self._released_key = digest(self._code.released_fingerprint(), *rest)
 
     @property
     def label(self) -> str:
@@ -63,6 +67,9 @@ class UserCall(Step):
     def fingerprint(self) -> object:
         return self._key
 
+    def released_fingerprint(self) -> object:
+        return self._released_key
+
     def check(self) -> None:
         self._code.check()
 
@@ -70,6 +77,10 @@ class UserCall(Step):
         if self._id not in _loaded:
             _loaded[self._id] = self._build()
         self._function = _loaded[self._id]
+
+    def finish(self, context: StepContext) -> Iterable[Batch]:
+        self._dependencies.check_unchanged()
+        return ()
 
     def _build(self) -> Callable[[Any], Any]:
         target = self._code.load()

@@ -17,13 +17,15 @@ from typing import Any
 from shardwright.cache.layout import digest
 from shardwright.errors import JobError, SetupError, is_own_frame
 from shardwright.job.model import locate
-from shardwright.steps.user import importer
+from shardwright.steps.user import importer, reach
 from shardwright.steps.user.local_modules import (
     ModuleText,
     add_file,
     code_digest,
     collect,
+    collect_imports,
     find_module,
+    parse_module,
     read_module,
 )
 from shardwright.steps.user.object_digest import ObjectDigest
@@ -40,12 +42,18 @@ class UserCode:
         place, _, self._attribute = reference.rpartition(":")
         self._modules: dict[str, ModuleText] = {}
         self._installed: object = None
+        # Whether it may load a module that no import statement of its own names.
+        self.imports_by_name = False
+        # Whether it changes each top-level variable that it can use, by the module's path and the name.
+        self.variables: dict[tuple[str, str], bool] = {}
         invalidate_caches()
         try:
             if place.endswith(".py") or os.sep in place:
                 self._take_file(Path(locate(place, base)), base)
             else:
                 self._take_module(place, base)
+            self._whole = self._fingerprint = self._fingerprint_of(None)
+            self._leave_out_unreached()
         except (SyntaxError, UnicodeDecodeError, OSError) as error:
             raise JobError(f"{reference} cannot be read: {error}") from None
 
@@ -60,7 +68,7 @@ class UserCode:
             collect(self._module, self._roots, self._modules)
         else:
             # A name of its own, since the file may be called tokenize.py or datasets.py.
-            self._module = f"user_step_{digest(str(path))[:8]}"
+            self._module = f"{importer.PRIVATE_PREFIX}{digest(str(path))[:8]}"
             module = ModuleText(str(path), read_module(str(path)), False)
             add_file(self._module, module, self._roots, self._modules)
 
@@ -79,12 +87,44 @@ class UserCode:
         stats = [file.stat() for file in sorted(files) or [Path(spec.origin or "")]]
         self._installed = digest([(stat.st_size, stat.st_mtime_ns) for stat in stats])
 
-    def fingerprint(self) -> object:
-        texts = {
-            "" if name == self._module else name: code_digest(module.text)
-            for name, module in self._modules.items()
-            if module.text
+    def _leave_out_unreached(self) -> None:
+        """Count only the part of the function's own module that it can reach, where that can be told."""
+        own = self._modules.get(self._module)
+        if not own or not (tree := parse_module(own.text)):
+            return
+        part = reach.reached(tree, self._attribute.partition(".")[0])
+        others: dict[str, ModuleText] = {}
+        if package := self._module.rpartition(".")[0]:
+            collect(package, self._roots, others)
+        collect_imports(self._module, own, part, self._roots, others)
+        trees = {m.path: parsed for m in others.values() if (parsed := parse_module(m.text))} | {
+            own.path: part
         }
+        reflects, unpickles = reach.uses_reflection(trees.values()), reach.unpickles(trees.values())
+        self.imports_by_name = reflects or unpickles
+        is_importable = not self._module.startswith(importer.PRIVATE_PREFIX)
+        if reflects or self._module in others or (unpickles and is_importable):
+            trees[own.path] = tree
+        else:
+            # A module that is left out here and loaded after all is one of the `unlisted_imports`.
+            self._modules = {name: self._modules.get(name, module) for name, module in others.items()}
+            self._modules[self._module] = own
+            self._fingerprint = self._fingerprint_of(part)
+        for path, counted in trees.items():
+            self.variables |= {(path, name): changes for name, changes in reach.variables(counted).items()}
+
+    def fingerprint(self) -> object:
+        return self._fingerprint
+
+    def released_fingerprint(self) -> object:
+        """Version 0.1 counted all of the module."""
+        return self._whole
+
+    def _fingerprint_of(self, own_part: ast.Module | None) -> object:
+        texts = {name: code_digest(module.text) for name, module in self._modules.items() if module.text}
+        if self._module in texts:
+            texts[""] = code_digest(self._modules[self._module].text, own_part)
+            del texts[self._module]
         return [self._attribute, sorted(texts.items()), self._installed and (self._module, self._installed)]
 
     def check(self) -> None:
@@ -114,6 +154,8 @@ class UserObject:
     """An object given from Python. The user's own modules travel with it."""
 
     def __init__(self, value: object) -> None:
+        self.imports_by_name = True
+        self.variables: dict[tuple[str, str], bool] = {}
         self.label = str(getattr(value, "__name__", type(value).__name__))
         self._roots = [os.path.abspath(folder) for folder in sys.path]
         try:
@@ -127,6 +169,8 @@ class UserObject:
 
     def fingerprint(self) -> object:
         return self._digest
+
+    released_fingerprint = fingerprint
 
     def check(self) -> None:
         """The object exists, so nothing about it can be misspelt."""

@@ -13,6 +13,9 @@ from types import ModuleType
 
 from shardwright.steps.user.local_modules import ModuleText, code_digest, is_local, read_module
 
+# Starts the name of a module that was given as a file, and which no import statement can name.
+PRIVATE_PREFIX = "user_step_"
+
 
 class _Importer(MetaPathFinder, Loader):
     def __init__(self) -> None:

@@ -41,12 +41,18 @@ def is_local(name: str, path: str | None) -> bool:
     return not real.startswith(_installed_folders()) and "site-packages" not in Path(real).parts
 
 
-def code_digest(text: str) -> str:
-    """The same for two texts that differ only in comments and layout."""
+def parse_module(text: str) -> ast.Module | None:
+    """None after a syntax error, which Python reports if the module is ever imported."""
     try:
-        return digest(ast.dump(ast.parse(text)))
+        return ast.parse(text)
     except (SyntaxError, ValueError):
-        return digest(text)
+        return None
+
+
+def code_digest(text: str, tree: ast.Module | None = None) -> str:
+    """The same for two texts that differ only in comments and layout. With `tree`, only that part counts."""
+    tree = tree or parse_module(text)
+    return digest(ast.dump(tree) if tree else text)
 
 
 def read_module(path: str) -> str:
@@ -100,12 +106,15 @@ def collect(name: str, roots: Sequence[str], found: dict[str, ModuleText]) -> No
 
 def add_file(name: str, module: ModuleText, roots: Sequence[str], found: dict[str, ModuleText]) -> None:
     found[name] = module
-    package = name if module.is_package else name.rpartition(".")[0]
-    try:
-        tree = ast.parse(module.text)
-    except (SyntaxError, ValueError):
-        return  # Python reports it if the module is ever imported.
-    for imported in _imports(tree, package):
+    if tree := parse_module(module.text):
+        collect_imports(name, module, tree, roots, found)
+
+
+def collect_imports(
+    name: str, module: ModuleText, tree: ast.Module, roots: Sequence[str], found: dict[str, ModuleText]
+) -> None:
+    """Add the local modules that `tree`, which is `module` or a part of it, imports."""
+    for imported in _imports(tree, name if module.is_package else name.rpartition(".")[0]):
         collect(imported, roots, found)
 
 

@@ -1,9 +1,10 @@
 """The settings that `map` and `filter: {fn}` share."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from shardwright.job.settings import Positive, Settings
 
@@ -24,6 +25,16 @@ def _function(value: object) -> object:
 Function = Annotated[str | Callable[..., Any], PlainValidator(_function, json_schema_input_type=str)]
 
 
+def _paths(value: object) -> object:
+    paths = value if isinstance(value, list | tuple) else [value]
+    return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+
+Paths = Annotated[
+    list[Annotated[str, Field(min_length=1)]], BeforeValidator(_paths, json_schema_input_type=str | list[str])
+]
+
+
 class CallSettings(Settings):
     """A call of the user's function."""
 
@@ -39,6 +50,8 @@ class CallSettings(Settings):
     """Passed to the function, or to the class when it is built."""
     version: str | int | float | None = None
     """Change it to rebuild after a change that the code does not show."""
+    depends_on: Paths = Field(default_factory=list)
+    """Files, folders or globs that the function reads. A change in their content builds the step again."""
 
     @model_validator(mode="after")
     def _format_needs_batches(self) -> Self:
