@@ -62,11 +62,18 @@ def test_first_cell_that_turns_numbers_into_text_is_named(notes, cell):
     assert rows_of("cache")[30]["v"] == cell
 
 
-@pytest.mark.parametrize("cells", [["kg", 1, 2], ["NA"] * 50 + [1], ["1,200", "3,400.5", 900]])
+@pytest.mark.parametrize("cells", [["kg", 1, 2], ["NA"] * 50 + [1], ["1,200", "3,400.5", "9,000"]])
 def test_row_of_units_and_columns_of_mostly_gaps_or_thousands_are_named(notes, cells):
     [note] = notes({"a.csv": column(cells)})
     assert note.startswith("d/a.csv, line 2:")
     assert notes({}, types={"v": "string"}) == []
+
+
+@pytest.mark.parametrize("cell", ["1.200,75", "1\xa0200,75", "n/a"])
+def test_decimal_commas_are_named_also_beside_thousands_or_a_gap(notes, cell):
+    [note] = notes({"a.csv": f"item;price\na;3,5\nb;{cell}\nc;2,25\nd;4,5\n"})
+    assert "source.options.decimal" in note
+    assert repr(cell) in notes({}, options={"decimal": ","})[0]
 
 
 def test_cells_are_judged_over_all_files(notes):

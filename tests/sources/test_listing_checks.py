@@ -5,6 +5,7 @@ import os
 import pytest
 
 from shardwright.cache.store import open_filesystem
+from shardwright.cli.job_commands import plan
 from shardwright.display.summary import run_summary
 from support.jobs import build
 from support.sources import listed, write
@@ -92,7 +93,7 @@ def test_listing_that_may_give_wrong_rows_gets_one_note(tmp_path, names, paths, 
         ("p-00-of-20.csv p-01-of-20.csv", "d/p-0[01]-of-*"),
         ("p-00-of-20.csv p-01-of-20.csv", ["d/p-00-of-20.csv", "d/p-01-of-20.csv"]),
         ("p-0-of-2.csv p-1-of-2.csv", {"train": "d/p-0*", "test": "d/p-1*"}),
-        ("data_2019.csv data_2021.csv 2024-01-01.csv 2024-01-03.csv", "d"),
+        ("top-10-of-2020.csv data_2019.csv data_2021.csv 2024-01-01.csv 2024-01-03.csv", "d"),
         ("part-00000-0a1b2c3d-c000.parquet part-00002-0a1b2c3d-c000.parquet", "d"),
         ("a.csv x/a.csv a.1.csv b+(1).csv", "d"),
         ("a.parquet _delta_log/0.json", "d/a.parquet"),
@@ -115,6 +116,12 @@ def test_file_reached_twice_by_a_link_is_named_but_files_that_only_look_alike_ar
     assert note.startswith("d/v2/c.csv: a link makes it the same file as 'd/v2/b.csv'")
     os.symlink("v2", "d/latest")
     assert len(said()) == 4
+
+
+def test_plan_gives_the_notes_before_anything_is_built(tmp_path, capsys):
+    make(tmp_path, "a.csv a.csv.gz")
+    plan(str(write(tmp_path / "job.yaml", "source: d\noutput: cache")))
+    assert "named like a copy" in capsys.readouterr().err
 
 
 def test_icebergs_own_files_are_no_rows(tmp_path):

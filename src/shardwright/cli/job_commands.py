@@ -50,6 +50,7 @@ def plan(
     """Say what a run would build, and why. Writes nothing."""
     from shardwright.coordinator.forecast import Forecast, forecast
     from shardwright.coordinator.monitor import Monitor
+    from shardwright.coordinator.notes import condense
     from shardwright.coordinator.plan import make_plan
     from shardwright.coordinator.watching import watched
     from shardwright.display.summary import aligned
@@ -63,6 +64,8 @@ def plan(
         made = make_plan(loaded, monitor, force=force)
         if left_out := made.describe_left_out():
             say(left_out)
+        for note in condense(made.listing.notes):
+            say(loaded.redact(note))
         return forecast(made, monitor)
 
     found = watched(look, monitor, loaded.run.stall_timeout)

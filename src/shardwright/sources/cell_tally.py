@@ -4,7 +4,7 @@ import msgspec
 
 
 class CellTally(msgspec.Struct, omit_defaults=True):
-    """Of one column. Cells such as `n/a` and `1,200.75` are odd, but count as neither numbers nor words."""
+    """Of one column. `1,200.75` is an odd cell and a number; `n/a` and `$5` are odd and count as neither."""
 
     numbers: int = 0
     words: int = 0

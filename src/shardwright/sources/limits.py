@@ -26,5 +26,6 @@ def too_many_columns(line: int | None) -> DataError:
     return DataError(
         f"the source has more than the limit of {MAX_COLUMNS:,} columns",
         line,
-        advice="List those that you need in source.columns, or nest keys that keep changing under one key.",
+        advice="List those that you need in source.columns, or nest keys that keep changing under one key. "
+        "If the file is one object of records by their ids, save it as a list of rows.",
     )

@@ -35,9 +35,6 @@ _NUMBERED = re.compile(
 )
 # Older versions of `datasets` end each uploaded file's name with a hash of its own.
 _UPLOAD_HASH = re.compile(r"^[-_][0-9a-f]{8,}")
-_ENDINGS = re.compile(
-    rf"(\.({'|'.join(FORMAT_BY_ENDING)}))?(\.({'|'.join(COMPRESSED_ENDINGS)}))*$", re.IGNORECASE
-)
 _COPY_MARK = re.compile(r"( ?\(\d+\)|( - | |_)copy( \(?\d+\)?)?)$", re.IGNORECASE)
 _NAME_THE_FILES = "Remove what is not wanted, or name the right files in source.paths."
 
@@ -127,13 +124,15 @@ def _numbered_files(found: Sequence[FoundFile]) -> Notes:
         folder, _, name = entry.path.rpartition("/")
         if match := "of" in name and _ONE_OF_MANY.search(name):
             number, count = int(match[1]), int(match[2])
+            if 1900 <= count <= 2100 and len(match[1]) < len(match[2]):
+                continue  # As in top-10-of-2020.
         elif match := _NUMBERED.search(name):
             number, count = int(match[1] or match[2]), None
         else:
             continue
         key = f"{folder}/{name[: match.start()]}", _UPLOAD_HASH.sub("", name[match.end() :])
         first = series[key].setdefault(count, {}).setdefault(number, entry)
-        if first.path != entry.path and count:
+        if first is not entry and count and first.path != entry.path:
             yield entry.file.name, _two_uploads(first)
     for by_count in series.values():
         firsts = [next(iter(numbered.values())) for count, numbered in by_count.items() if count]
@@ -228,7 +227,7 @@ def _copies(files: Sequence[SourceFile]) -> Notes:
     for file in files:
         if not file.size:
             continue
-        stem = _ENDINGS.sub("", file.name)
+        stem = _without_endings(file.name)
         if (first := by_stem.setdefault(stem, file)).name != file.name:
             yield _copy_of(file, first)
         elif stem.endswith((")", "opy")) or "opy " in stem:
@@ -236,6 +235,14 @@ def _copies(files: Sequence[SourceFile]) -> Notes:
     for file, stem in marked:
         if (original := by_stem.get(stem, file)) is not file and original.size == file.size:
             yield _copy_of(file, original)
+
+
+def _without_endings(name: str) -> str:
+    for known in (COMPRESSED_ENDINGS, FORMAT_BY_ENDING):
+        stem, dot, ending = name.rpartition(".")
+        if dot and ending.lower() in known:
+            name = stem
+    return name
 
 
 def _copy_of(file: SourceFile, other: SourceFile) -> tuple[str, str]:

@@ -20,7 +20,8 @@ _SAMPLE_RECORDS = 50
 _MAX_TITLE_RECORDS = 20
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[\r\n]')
 _QUOTED_RUN = re.compile(rb'"[^"]*"')
-_DECIMAL_COMMA = re.compile(rb"-?[0-9]+,[0-9]+")
+# Its thousands may be set off by a point, or by a space of any kind.
+_DECIMAL_COMMA = re.compile(rb"-?[0-9]+((\.| |\xc2\xa0|\xe2\x80\xaf)[0-9]{3})*,[0-9]+")
 
 
 class CsvLayout(NamedTuple):
@@ -251,10 +252,10 @@ def _looks_like_data(header: CsvRecord, rows: list[CsvRecord]) -> bool:
 
 
 def _note_decimal_commas(rows: list[CsvRecord], scan: Scan) -> None:
-    for index in _numeric_columns(rows, len(rows[0].cells) if rows else 0):
-        if any(
-            _DECIMAL_COMMA.fullmatch(cell or b"") for row in rows for cell in row.cells[index : index + 1]
-        ):
+    for column in zip(*(row.cells for row in rows if len(row.cells) == len(rows[0].cells)), strict=True):
+        cells = [cell for cell in column if cell]
+        others = [cell for cell in cells if not _DECIMAL_COMMA.fullmatch(cell)]
+        if len(others) < len(cells) and 4 * sum(not _is_number(cell) for cell in others) <= len(cells):
             scan.note(
                 "numbers with a comma were kept as text. "
                 'If it is their decimal mark, set source.options.decimal: ",".'

@@ -20,6 +20,7 @@ _FEW_WORDS = 20
 _NUMBER_OR_CODE = rf"{NUMBER.pattern}|0[0-9]+|\+[0-9]{{7,}}"
 _SPACES = " \u00a0\u202f"
 _FORMATTED = f"[-+\u2212($€£¥<>~'{_SPACES}]*[0-9]+([,_'{_SPACES}][0-9]{{3}})*([.,][0-9]*)?[-%)$€£{_SPACES}]*"
+_THOUSANDS = r"^-?[1-9][0-9]{0,2}([,_][0-9]{3})+(\.[0-9]+)?$"
 _MISSING = (
     r" *(n/?a|n\.a\.|nan|null|none|nil|missing|unknown|[-+]?inf(inity)?|\\n|<na>|#[a-z/0-9]+[!?]?|[-?.#]*|"
     "\u2013|\u2014) *"
@@ -36,11 +37,15 @@ def tally_text(tally: CellTally, cells: pa.Array, line_of: Callable[[int], int],
     filled = np.flatnonzero(is_valid(cells))
     sample = (cells[index].as_py() for index in filled[:: max(1, len(filled) // _SAMPLED)].tolist())
     if any(len(cell) < _SHORT and _is_like_a_number(cell) for cell in sample):
+        if pc.ascii_is_decimal(cells).true_count == len(filled):
+            tally.numbers += len(filled)  # A column of codes, which is spared the slower patterns.
+            return
         pointed = cells if decimal == "." else with_decimal_point(cells)
         is_number = pc.match_substring_regex(pointed, f"^({_NUMBER_OR_CODE})$")
         odd = pc.indices_nonzero(pc.invert(is_number))
-        tally.numbers += len(filled) - len(odd)
-        tally.words += len(odd) - pc.match_substring_regex(pointed.take(odd), _LIKE_A_NUMBER).true_count
+        others = pointed.take(odd)
+        tally.numbers += len(filled) - len(odd) + pc.match_substring_regex(others, _THOUSANDS).true_count
+        tally.words += len(odd) - pc.match_substring_regex(others, _LIKE_A_NUMBER).true_count
         first = odd[0].as_py() if len(odd) else None
     else:
         tally.words += len(filled)
