@@ -31,6 +31,7 @@ class Shard:
         self.step = pickle.loads(pickle.dumps(step))
         self.counts = Counter()
         self.rejected = {}
+        self.notes = set()
         self.step.start(self)
 
     def tick(self):
@@ -38,6 +39,9 @@ class Shard:
 
     def count(self, what, number):
         self.counts[what] += number
+
+    def note(self, remark):
+        self.notes.add(remark)
 
     def reject(self, batch, index, cause):
         self.rejected[int(batch.lines[index])] = cause

@@ -7,31 +7,47 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import Field
 
 from shardwright.cache.blobs import blob_path
 from shardwright.cache.manifest import StepReport
-from shardwright.columns.convert import to_values
+from shardwright.columns.convert import to_values, transposed
+from shardwright.columns.labels import is_list
 from shardwright.columns.shape import JSON
 from shardwright.errors import JobError, StepError
 from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
-from shardwright.steps.tokens.conversation import Unusable, read_messages, read_tools, without_nulls
+from shardwright.steps.tokens.chat_notes import SYSTEM_ROLES, UNUSED_COLUMNS, ChatNotes
+from shardwright.steps.tokens.conversation import (
+    Message,
+    Unusable,
+    answers_to_learn,
+    has_text,
+    is_assistant,
+    read_messages,
+    read_tools,
+    without_nulls,
+)
+from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
 from shardwright.steps.tokens.ragged import Ragged
-from shardwright.steps.tokens.tokenizer import Tokenizer, replace_column, with_columns
+from shardwright.steps.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.engine import Engine
     from shardwright.steps.tokens.turns import TurnFinder
 
 TOOLS = "tools"
+# Part of the key. Raise it when the same conversations would give other ids or masks.
+_VERSION = 2
 _SAMPLE = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]
-_compiled: dict[tuple[str, str], dict[str, TurnFinder]] = {}
+_compiled: dict[tuple[str, str, str], dict[str, TurnFinder]] = {}
 
 
 class ChatSettings(Settings):
@@ -43,6 +59,14 @@ class ChatSettings(Settings):
     template: str | None = None
     """A Jinja template or the path of one; by default the tokenizer's own."""
     max_length: Positive | None = None
+    into: ColumnName = IDS
+    """The column for the ids. With another than input_ids, the mask is `<into>_mask`."""
+    template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Values for the template, such as enable_thinking: false."""
+    system: ColumnName | None = None
+    """A column of system prompts."""
+    train_on: Literal["all", "last"] = "all"
+    """Which answers of a conversation are learnt."""
 
 
 class Chat(Step):
@@ -52,8 +76,16 @@ class Chat(Step):
     settings_type = ChatSettings
 
     def __init__(self, settings: ChatSettings, base: str | Path) -> None:
-        self._column = settings.column
-        self._max_length = settings.max_length
+        # The template's text reaches the workers as an asset.
+        self._settings = settings.model_copy(update={"template": None, "template_kwargs": {}})
+        self._output = TokenColumns(settings.column, settings.into, with_mask=True)
+        for name in {"messages", "add_generation_prompt"}.intersection(settings.template_kwargs):
+            raise JobError(f"template_kwargs cannot set {name}, which chat gives the template itself.")
+        try:
+            self._kwargs = json.dumps(settings.template_kwargs)
+            self._shared_tools = read_tools(settings.template_kwargs.get(TOOLS))
+        except (TypeError, ValueError, Unusable) as error:
+            raise JobError(f"template_kwargs: {error}") from None
         self._tokenizer = Tokenizer(settings.tokenizer, base)
         self._templates = json.dumps(
             _choose_templates(settings, self._tokenizer.files.templates, base)
@@ -64,13 +96,14 @@ class Chat(Step):
         return {name: value for name, value in vars(self).items() if name != "_templates"}
 
     def fingerprint(self) -> object:
-        return [self._column, self._max_length, self._tokenizer.checksum, self._templates_asset]
+        settings = self._settings.model_dump(exclude={"tokenizer"}, exclude_defaults=True)
+        return [_VERSION, settings, self._kwargs, self._tokenizer.checksum, self._templates_asset]
 
     def assets(self) -> Mapping[str, bytes]:
         return {**self._tokenizer.assets(), self._templates_asset: self._templates}
 
     def details(self, report: StepReport) -> dict[str, Any]:
-        details = self._tokenizer.details()
+        details = self._tokenizer.details() | self._output.details()
         if report.counts.get("tools_from_structs"):
             details["note"] = (
                 "Tools were read as Arrow structs, which give all rows one order of keys and one type "
@@ -79,8 +112,15 @@ class Chat(Step):
         return details
 
     def check(self) -> None:
-        finder = self._finders(self._tokenizer.check(), self.assets().__getitem__)["default"]
+        finders = self._finders(self._tokenizer.check(), self.assets().__getitem__)
+        finder = finders["default"]
         warn = logging.getLogger("shardwright").warning
+        names = sorted({name for one in finders.values() for name in one.template.names})
+        for name in json.loads(self._kwargs):
+            if name not in names:
+                near = get_close_matches(name, names, n=1)
+                hint = f" Did you mean {near[0]!r}?" if near else ""
+                warn("template_kwargs sets %r, which the chat template does not use.%s", name, hint)
         if "strftime_now" in finder.template.names:
             warn("The chat template asks for the date. It gets 26 July 2024, so that builds repeat.")
         try:
@@ -95,32 +135,39 @@ class Chat(Step):
             raise JobError(str(error)) from None
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
-        if self._column not in schema.names and "conversations" in schema.names:
-            raise StepError(f"there is no column {self._column!r}. For ShareGPT, set column: conversations.")
-        require_columns(schema, [self._column])
-        found = schema.field(self._column).type
-        lists = isinstance(found, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-        if not lists and found not in (JSON, pa.null(), pa.string(), pa.large_string()):
-            raise StepError(f"the column {self._column!r} holds {found}, not lists of messages.")
-        masks = pa.field("assistant_masks", pa.list_(pa.int8()))
-        return replace_column(schema, self._column, [self._tokenizer.ids_field, masks])
+        column, system = self._settings.column, self._settings.system
+        if column not in schema.names and "conversations" in schema.names:
+            raise StepError(f"there is no column {column!r}. For ShareGPT, set column: conversations.")
+        require_columns(schema, [column] if system is None else [column, system])
+        found = schema.field(column).type
+        if not is_list(found) and found not in (JSON, pa.null(), pa.string(), pa.large_string()):
+            raise StepError(f"the column {column!r} holds {found}, not lists of messages.")
+        return self._output.schema(schema, self._tokenizer.facts.dtype)
+
+    def start(self, context: StepContext) -> None:
+        self._notes = ChatNotes(self._settings.column, self._settings.system, context.note)
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         engine = self._tokenizer.engine(context.asset)
         finders = self._finders(engine, context.asset)
-        table = batch.table
-        all_tools = _values(table[TOOLS]) if TOOLS in table.schema.names else [None] * len(batch)
+        table, column, system = batch.table, self._settings.column, self._settings.system
+        read = {column, TOOLS, system, *UNUSED_COLUMNS}.intersection(table.schema.names)
+        values = {name: _values(table[name]) for name in table.schema.names if name in read}
         counts: Counter[str] = Counter()
-        structs = {field.name for field in table.schema if _holds_structs(field.type)}
+        struct_calls = _has_struct_arguments(table[column].type)
+        struct_tools = TOOLS in values and _holds_structs(table[TOOLS].type)
         rows, faults, contents = [], {}, []
-        for index, (value, tools) in enumerate(zip(_values(table[self._column]), all_tools, strict=True)):
+        for index, row in enumerate(transposed(values, len(batch))):
             context.tick()
             try:
-                messages, tools = read_messages(value), read_tools(tools)
+                tools = read_tools(row.get(TOOLS))
+                tools = self._shared_tools if tools is None else tools
                 finder = finders["default" if tools is None else "tool_use"]
-                rows.append(self._encode(messages, tools, finder, engine, counts, context.tick))
+                messages = self._messages(row, finder)
+                rows.append(self._encode(messages, tools, finder, engine, counts, context))
+                self._notes.on_row(row, messages, finder.template)
                 calls = any(message.get("tool_calls") for message in messages)
-                if (calls and self._column in structs) or (tools and TOOLS in structs):
+                if (calls and struct_calls) or (row.get(TOOLS) and struct_tools):
                     counts["tools_from_structs"] += 1
                 contents += [_content_text(message.get("content")) for message in messages]
             except Unusable as error:
@@ -134,50 +181,63 @@ class Chat(Step):
         if not rows:
             return []
         kept = batch.keep(~np.isin(np.arange(len(batch)), list(faults)))
-        ids, masks = (Ragged.of(column).to_arrow() for column in zip(*rows, strict=True))
-        new = {"input_ids": ids, "assistant_masks": masks}
-        return [kept.holding(with_columns(kept.table, self.output_schema(table.schema), new))]
+        written = [Ragged.of(lists) for lists in zip(*rows, strict=True)]
+        return [self._output.written(kept, self._tokenizer.facts.dtype, written, context)]
+
+    def _messages(self, row: Mapping[str, Any], finder: TurnFinder) -> list[Message]:
+        messages = read_messages(row[self._settings.column], finder.template.words)
+        messages = [finder.contents.fitted(message, number) for number, message in enumerate(messages, 1)]
+        prompt = None if self._settings.system is None else row[self._settings.system]
+        if not has_text(prompt) or messages[0]["role"] in SYSTEM_ROLES:
+            return messages
+        return [finder.contents.fitted({"role": "system", "content": prompt}, 0), *messages]
 
     def _encode(
         self,
-        messages: list[dict[str, Any]],
+        messages: list[Message],
         tools: Any,
         finder: TurnFinder,
         engine: Engine,
         counts: Counter[str],
-        tick: Callable[[], None],
+        context: StepContext,
     ) -> tuple[NDArray[Any], NDArray[np.int8]]:
         from shardwright.steps.tokens.mask import mask_spans
 
-        rendered = finder.find(messages, tools, tick)
+        limit, tick = self._settings.max_length, context.tick
+        learnt = answers_to_learn(messages, self._settings.train_on == "last", context.note)
+        rendered = finder.find(messages, tools, learnt, tick)
         try:
             rendered.text.encode()
         except UnicodeEncodeError:
             raise Unusable("the conversation holds a lone surrogate") from None
         ids = engine.encode(rendered.text, tick)
         mask = mask_spans(engine, rendered.text, ids, rendered.spans, tick)
-        kept = mask[: self._max_length]
+        kept = mask[:limit]
         # Nothing predicts a row's first token.
         if not kept[1:].any():
-            cut = f" within max_length ({self._max_length} of {len(ids)} tokens)" if mask[1:].any() else ""
+            cut = f" within max_length ({limit} of {len(ids)} tokens)" if mask[1:].any() else ""
             raise Unusable(f"there is nothing to learn: the assistant says nothing{cut}")
         counts.update(tokens=len(kept), assistant_tokens=int(np.count_nonzero(kept)))
         counts.update(messages_not_rendered=rendered.unrendered)
+        if unlearnt := sum(map(is_assistant, messages)) - len(learnt):
+            counts.update(answers_not_learnt=unlearnt)
         if tools:
             counts.update(tools_not_rendered=int(TOOLS not in finder.template.names))
-        if self._max_length is not None:
+        if limit is not None:
             counts.update(truncated=int(len(kept) < len(ids)), tokens_truncated=len(ids) - len(kept))
-        return ids[: self._max_length], kept
+        self._notes.on_rendering(rendered, messages, tools, finder.template)
+        return ids[:limit], kept
 
     def _finders(self, engine: Engine, read_asset: Callable[[str], bytes]) -> dict[str, TurnFinder]:
-        key = (self._templates_asset, self._tokenizer.checksum)
+        key = (self._templates_asset, self._tokenizer.checksum, self._kwargs)
         if key not in _compiled:
             sources = json.loads(read_asset(self._templates_asset))
-            _compiled[key] = _compile(sources, self._tokenizer.facts.named_tokens, engine)
+            values = self._tokenizer.facts.named_tokens | json.loads(self._kwargs)
+            _compiled[key] = _compile(sources, values, engine)
         return _compiled[key]
 
 
-def _compile(sources: Mapping[str, str], tokens: Mapping[str, str], engine: Engine) -> dict[str, TurnFinder]:
+def _compile(sources: Mapping[str, str], values: Mapping[str, Any], engine: Engine) -> dict[str, TurnFinder]:
     from jinja2 import TemplateSyntaxError
 
     from shardwright.steps.tokens.template import Template
@@ -185,7 +245,7 @@ def _compile(sources: Mapping[str, str], tokens: Mapping[str, str], engine: Engi
 
     try:
         finders = {
-            use: TurnFinder(Template(source, tokens), engine.added, tokens.get("eos_token"))
+            use: TurnFinder(Template(source, values), engine.added, values.get("eos_token"))
             for use, source in sources.items()
         }
     except TemplateSyntaxError as error:
@@ -214,6 +274,15 @@ def _choose_templates(settings: ChatSettings, own: Mapping[str, str], base: str 
             f"template: {choice!r} is no Jinja text, no template of {settings.tokenizer}, "
             f"and no readable file ({error}).{names}"
         ) from None
+
+
+def _has_struct_arguments(arrow: pa.DataType) -> bool:
+    fields = (arrow.field(index) for index in range(arrow.num_fields))
+    return any(
+        (field.name in ("arguments", "input") and pa.types.is_struct(field.type))
+        or _has_struct_arguments(field.type)
+        for field in fields
+    )
 
 
 def _holds_structs(column: pa.DataType) -> bool:

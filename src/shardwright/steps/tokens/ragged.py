@@ -37,6 +37,9 @@ class Ragged:
     def offsets(self) -> NDArray[np.int64]:
         return np.concatenate([[0], np.cumsum(self.lengths)])
 
+    def rows(self) -> list[NDArray[Any]]:
+        return [self.values[start:stop] for start, stop in pairwise(self.offsets().tolist())]
+
     def to_arrow(self) -> pa.Array:
         return pa.ListArray.from_arrays(pa.array(self.offsets(), pa.int32()), to_arrow(self.values))
 
@@ -55,6 +58,11 @@ class Ragged:
         pieces[::2] = [self.values[start:stop] for start, stop in pairwise(places)]
         values = np.concatenate(pieces)
         return Ragged(values, self.lengths + len(ids) * where)
+
+    def starting_with(self, value: int) -> NDArray[np.bool_]:
+        found = self.lengths > 0
+        found[found] = self.values[self.offsets()[:-1][found]] == value
+        return found
 
     def ending_in(self, value: int) -> NDArray[np.bool_]:
         found = self.lengths > 0

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
+from shardwright.steps.tokens.conversation import REASONING, Message, Unusable, has_text, is_assistant
 from shardwright.steps.tokens.template import Span, Template
 
 # Digits pass through every filter unchanged.
 CONTENT_TAG = "7301948265{}5628491037"
 _CALL_TAG = "8412059376{}6739502148"
+_REASONING_TAG = "9523160487{}7840613259"
+_INLINE_REASONING = re.compile(r"\s*<think>\s*+(?!</think>)")
 _CONTENT_TAGS = re.compile(CONTENT_TAG.format(r"(\d+?)"))
 
 
@@ -21,7 +23,7 @@ def has_tag(text: str) -> bool:
 
 
 class TaggedConversation:
-    """A conversation rendered with a unique number after each message's text and each tool call's name."""
+    """A conversation rendered with a unique number in each message's text, reasoning and calls."""
 
     def __init__(self, template: Template, messages: list[Message], tools: Any) -> None:
         self.messages = [_tagged(message, index) for index, message in enumerate(messages)]
@@ -40,11 +42,19 @@ class TaggedConversation:
             if not is_assistant(message):
                 continue
             calls = message.get("tool_calls")
-            if lost and not calls:
+            only_reasons = not has_text(message.get("content")) and self.drops_reasoning([index])
+            if (lost or only_reasons) and not calls:
                 raise Unusable(f"the chat template leaves out the assistant's answer in message {index + 1}")
-            if tagged.get("tool_calls") != calls and _CALL_TAG.format(index) not in self.rendering.text:
+            named = sum(a != b for a, b in zip(tagged.get("tool_calls", ()), calls or (), strict=True))
+            if named and self.rendering.text.count(_CALL_TAG.format(index)) < named:
                 raise Unusable(f"the chat template leaves out the tool calls of message {index + 1}")
         return count
+
+    def drops_reasoning(self, indices: Collection[int]) -> bool:
+        return any(
+            _reasons(self._originals[index]) and _REASONING_TAG.format(index) not in self.rendering.text
+            for index in indices
+        )
 
     def confirms(self, turns: Mapping[int, Span]) -> bool:
         """Whether each span, of the assistant's message of that index, holds that message and no other."""
@@ -63,9 +73,33 @@ class TaggedConversation:
         )
 
 
+def _reasons(message: Message) -> bool:
+    return has_text(message.get("reasoning_content")) or _inline_reasoning(message.get("content")) is not None
+
+
+def _inline_reasoning(content: Any) -> int | None:
+    """Where the reasoning in a think block at the start of an answer starts."""
+    text = (
+        content[0].get("text")
+        if isinstance(content, list) and content and isinstance(content[0], dict)
+        else content
+    )
+    return match.end() if isinstance(text, str) and (match := _INLINE_REASONING.match(text)) else None
+
+
 def _tagged(message: Message, index: int) -> Message:
-    tagged = dict(message)
-    content, tag = message.get("content"), CONTENT_TAG.format(index)
+    tagged, content = dict(message), message.get("content")
+    if is_assistant(message):
+        tag = _REASONING_TAG.format(index)
+        tagged |= {key: f"{message[key]}{tag}" for key in REASONING if has_text(message.get(key))}
+        if (at := _inline_reasoning(content)) is None:
+            pass
+        elif isinstance(content, str):
+            content = content[:at] + tag + content[at:]
+        elif isinstance(content, list):
+            first, *rest = content
+            content = [first | {"text": first["text"][:at] + tag + first["text"][at:]}, *rest]
+    tag = CONTENT_TAG.format(index)
     if isinstance(content, str) and content:
         tagged["content"] = content + tag
     elif isinstance(content, list):

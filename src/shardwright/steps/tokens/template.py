@@ -53,20 +53,23 @@ class Rendering:
 
 
 class Template:
-    def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
-        """Raises jinja2.TemplateError if `source` is no template."""
+    def __init__(self, source: str, values: Mapping[str, Any]) -> None:
+        """Every rendering gets `values`. Raises jinja2.TemplateError if `source` is no template."""
         environment = _environment()
         tree = _WatchLoops().visit(environment.parse(source))
         self._compiled = environment.from_string(tree.set_environment(environment))
-        self._named_tokens = named_tokens
+        self._values = {"documents": None, **values}
         self.names = {name.name for name in tree.find_all(nodes.Name)}
+        # Its quoted strings and attributes, among which are the roles and the keys that it knows.
+        self.words = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
+        self.words |= {node.attr for node in tree.find_all(nodes.Getattr)}
 
     def render(self, messages: Sequence[Message], tools: Any, prompt: bool = False) -> Rendering:
         rendering = Rendering(messages)
-        variables = {"messages": messages, "tools": tools, "documents": None, "add_generation_prompt": prompt}
+        variables = {"messages": messages, "tools": tools, "add_generation_prompt": prompt}
         pieces = []
         try:
-            for piece in self._compiled.generate({**self._named_tokens, **variables, _RENDERING: rendering}):
+            for piece in self._compiled.generate({**self._values, **variables, _RENDERING: rendering}):
                 pieces.append(piece)
                 rendering._written += len(piece)
         except MemoryError:

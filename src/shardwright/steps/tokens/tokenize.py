@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.convert import to_values
@@ -17,8 +18,11 @@ from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import JobError, StepError
 from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
+from shardwright.steps.tokens.documents import Numbers
+from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
+from shardwright.steps.tokens.prompts import mask_after, prompted
 from shardwright.steps.tokens.ragged import Ragged
-from shardwright.steps.tokens.tokenizer import Tokenizer, replace_column, with_columns
+from shardwright.steps.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.engine import Engine
@@ -38,6 +42,10 @@ class TokenizeSettings(Settings):
     max_length: Positive | None = None
     split_special_tokens: bool = False
     """Keep text that spells a special token as text."""
+    prompt: ColumnName | None = None
+    """A column whose tokens go first, and are not learnt."""
+    into: ColumnName = IDS
+    """The column for the ids. With another than input_ids, a mask is `<into>_mask`."""
 
 
 class Tokenize(Step):
@@ -47,7 +55,11 @@ class Tokenize(Step):
     settings_type = TokenizeSettings
 
     def __init__(self, settings: TokenizeSettings, base: str | Path) -> None:
+        if settings.prompt == settings.column:
+            raise JobError(f"prompt and column are both {settings.column!r}. Name the answers as `column`.")
         self._settings = settings
+        self._columns = [settings.column] if settings.prompt is None else [settings.column, settings.prompt]
+        self._output = TokenColumns(settings.column, settings.into, with_mask=settings.prompt is not None)
         named_eos = settings.eos if isinstance(settings.eos, str) else None
         self._tokenizer = Tokenizer(settings.tokenizer, base, named_eos)
         config = self._tokenizer.files.config
@@ -57,7 +69,9 @@ class Tokenize(Step):
             self._split_special = bool(config.get("split_special_tokens"))
 
     def fingerprint(self) -> object:
-        settings = self._settings.model_dump(exclude={"tokenizer"})
+        # These two count only where they are set, so that caches from before them stay valid.
+        settings = self._settings.model_dump(exclude={"tokenizer", "prompt", "into"})
+        settings |= self._settings.model_dump(include={"prompt", "into"}, exclude_defaults=True)
         return [settings | {"split_special_tokens": self._split_special}, self._tokenizer.checksum]
 
     def check(self) -> None:
@@ -67,48 +81,95 @@ class Tokenize(Step):
         return self._tokenizer.assets()
 
     def details(self, report: StepReport) -> dict[str, Any]:
-        return self._tokenizer.details()
+        return self._tokenizer.details() | self._output.details()
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
-        name = self._settings.column
-        require_columns(schema, [name])
-        found = schema.field(name).type
-        if (found.value_type if pa.types.is_dictionary(found) else found) not in _TEXT_TYPES:
-            raise StepError(
-                f"the column {name!r} holds {found}, not text. Name another with `column`, "
-                "read it as string with source.types, or use the chat step for conversations."
-            )
-        return replace_column(schema, name, [self._tokenizer.ids_field])
+        require_columns(schema, self._columns)
+        for key, name in zip(("column", "prompt"), self._columns, strict=False):
+            found = schema.field(name).type
+            if (found.value_type if pa.types.is_dictionary(found) else found) not in _TEXT_TYPES:
+                raise StepError(
+                    f"the column {name!r} holds {found}, not text. Name another with `{key}`, "
+                    "read it as string with source.types, or use the chat step for conversations."
+                )
+        return self._output.schema(schema, self._tokenizer.facts.dtype)
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
-        from shardwright.steps.tokens.engine import CALL_CHARACTERS
-
         engine = self._tokenizer.engine(context.asset)
-        texts = _texts(batch.table[self._settings.column])
-        usable = texts.is_valid().to_numpy()
-        texts = texts.drop_null()
-        counts = Counter(special_token_spellings=engine.spellings(texts))
-        chunks = []
-        for start, stop in spans(row_bytes(pa.table({"text": texts})), CALL_CHARACTERS):
-            context.tick()
-            some = texts.slice(start, stop - start).to_pylist()
-            if len(some) == 1:
-                chunks.append(Ragged.of([engine.encode(some[0], context.tick, self._split_special)]))
-            else:
-                chunks.append(engine.encode_batch(some, self._split_special))
-        ids = self._finished(Ragged.join(chunks), engine, counts).to_arrow() if chunks else None
+        columns = [_texts(batch.table[name]) for name in self._columns]
+        usable = np.logical_and.reduce([texts.is_valid().to_numpy() for texts in columns])
+        if not usable.all():
+            columns = [texts.filter(usable) for texts in columns]
+        faults = {index: self._not_text(batch, index) for index in np.flatnonzero(~usable).tolist()}
+        counts = Counter(special_token_spellings=sum(map(engine.spellings, columns)))
 
-        for index in np.flatnonzero(~usable).tolist():
-            value = to_values(batch.table[self._settings.column].slice(index, 1))[0]
-            found = "null" if value is None else f"a {type(value).__name__}"
-            context.reject(batch, index, f"the column {self._settings.column!r} is {found}, not text")
+        def encode(texts: pa.ChunkedArray) -> Ragged:
+            return self._encoded(texts, engine, context.tick)
+
+        written = []
+        if usable.any():
+            prompts = None
+            if self._settings.prompt is None:
+                rows = encode(columns[0])
+            else:
+                rows, prompts = prompted(columns[1], columns[0], encode)
+                cut = self._loses_its_answer(rows, prompts, engine)
+                faults |= dict.fromkeys(np.flatnonzero(usable)[cut].tolist(), self._nothing_to_learn())
+                usable[list(faults)] = False
+                rows, prompts = rows.spans(rows.offsets()[:-1][~cut], rows.lengths[~cut]), prompts[~cut]
+            self._note_doubled_tokens(rows, engine, context)
+            written = self._finished(rows, prompts, engine, counts)
+
+        for index, cause in sorted(faults.items()):
+            context.reject(batch, index, cause)
         for what, number in counts.items():
             context.count(what, number)
-        if ids is None:
+        if not usable.any():
             return []
-        kept = batch.keep(usable)
-        schema = self.output_schema(batch.table.schema)
-        return [kept.holding(with_columns(kept.table, schema, {"input_ids": ids}))]
+        return [self._output.written(batch.keep(usable), self._tokenizer.facts.dtype, written, context)]
+
+    def _encoded(self, texts: pa.ChunkedArray, engine: Engine, tick: Callable[[], None]) -> Ragged:
+        from shardwright.steps.tokens.engine import CALL_CHARACTERS
+
+        chunks = []
+        for start, stop in spans(row_bytes(pa.table({"text": texts})), CALL_CHARACTERS):
+            tick()
+            some = texts.slice(start, stop - start).to_pylist()
+            if len(some) == 1:
+                chunks.append(Ragged.of([engine.encode(some[0], tick, self._split_special)]))
+            else:
+                chunks.append(engine.encode_batch(some, self._split_special))
+        return Ragged.join(chunks)
+
+    def _not_text(self, batch: Batch, index: int) -> str:
+        values = ((name, to_values(batch.table[name].slice(index, 1))[0]) for name in self._columns)
+        name, value = next((name, value) for name, value in values if not isinstance(value, str))
+        return f"the column {name!r} is {'null' if value is None else f'a {type(value).__name__}'}, not text"
+
+    def _nothing_to_learn(self) -> str:
+        settings = self._settings
+        return (
+            f"there is nothing to learn: the prompt in {settings.prompt!r} leaves no room "
+            f"for {settings.column!r} within max_length ({settings.max_length})"
+        )
+
+    def _loses_its_answer(self, rows: Ragged, prompts: Numbers, engine: Engine) -> NDArray[np.bool_]:
+        lost = self._lost(rows, engine)
+        return (lost > 0) & (rows.lengths - lost <= prompts) & (not self._keeps_end)
+
+    def _note_doubled_tokens(self, rows: Ragged, engine: Engine, context: StepContext) -> None:
+        """They stay, as in transformers: in a web page, `<s>` is markup and no start token."""
+        before, after = engine.frame if self._settings.add_special_tokens else ([], [])
+        for verb, column, ids, holds in (
+            ("starts", self._columns[-1], before[:1], rows.starting_with),
+            ("ends", self._columns[0], after[-1:], rows.ending_in),
+        ):
+            if ids and holds(ids[0]).any():
+                context.note(
+                    f"text in column {column!r} {verb} with {engine.token(ids[0])!r}, which the "
+                    "tokenizer adds too, so it is there twice. If the text has its special tokens, set "
+                    "add_special_tokens: false; if that is plain text, set split_special_tokens: true."
+                )
 
     def _frame(self, engine: Engine) -> tuple[list[int], list[int], int | None]:
         """The ids before and after every text, and the end token for a text that does not end in it."""
@@ -133,25 +194,39 @@ class Tokenize(Step):
             )
         return before, after, eos
 
-    def _finished(self, rows: Ragged, engine: Engine, counts: Counter[str]) -> Ragged:
-        """Truncated, and with their special tokens, which truncation spares."""
+    def _lost(self, rows: Ragged, engine: Engine) -> Numbers:
+        """How many tokens `max_length` takes from each row. It spares the special tokens."""
+        if self._settings.max_length is None:
+            return np.zeros_like(rows.lengths)
         before, after, eos = self._frame(engine)
+        room = self._settings.max_length - len(before) - len(after)
+        # A row that ends in the end token only needs room for another if it loses that one.
+        limits = np.full(len(rows.lengths), room)
+        if eos is not None:
+            limits -= ~(rows.ending_in(eos) & (self._keeps_end | (rows.lengths <= room)))
+        lost: Numbers = np.maximum(rows.lengths - limits, 0)
+        return lost
+
+    def _finished(
+        self, rows: Ragged, prompts: Numbers | None, engine: Engine, counts: Counter[str]
+    ) -> list[Ragged]:
+        """The ids, truncated and with their special tokens, and if rows start with `prompts`, the mask."""
+        before, after, eos = self._frame(engine)
+        lost = self._lost(rows, engine)
         if self._settings.max_length is not None:
-            room = self._settings.max_length - len(before) - len(after)
-            # A row that ends in the end token only needs room for another if it loses that one.
-            limits = np.full(len(rows.lengths), room)
-            if eos is not None:
-                limits -= ~(rows.ending_in(eos) & (self._keeps_end | (rows.lengths <= room)))
-            lost = np.maximum(rows.lengths - limits, 0)
             counts.update(truncated=int(np.count_nonzero(lost)), tokens_truncated=int(lost.sum()))
-            if lost.any():
-                rows = rows.spans(rows.offsets()[:-1] + lost * self._keeps_end, rows.lengths - lost)
+        if lost.any():
+            rows = rows.spans(rows.offsets()[:-1] + lost * self._keeps_end, rows.lengths - lost)
         every = np.ones(len(rows.lengths), np.bool_)
         rows = rows.inserting(before, every, at_end=False).inserting(after, every, at_end=True)
         if eos is not None:
             rows = rows.inserting([eos], ~rows.ending_in(eos), at_end=True)
         counts["tokens"] += len(rows.values)
-        return rows
+        if prompts is None:
+            return [rows]
+        mask = mask_after(np.maximum(prompts - lost * self._keeps_end, 0) + len(before), rows.lengths)
+        counts["assistant_tokens"] += int(np.count_nonzero(mask.values))
+        return [rows, mask]
 
 
 def _texts(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import pyarrow as pa
 
 from shardwright.cache.blobs import blob_path
 from shardwright.errors import JobError
@@ -71,10 +69,6 @@ class Tokenizer:
             named_tokens=vocabulary.named,
         )
 
-    @property
-    def ids_field(self) -> pa.Field:
-        return pa.field("input_ids", pa.list_(pa.type_for_alias(self.facts.dtype)))
-
     def assets(self) -> dict[str, bytes]:
         return {self.facts.asset: self.vocabulary.spec}
 
@@ -113,18 +107,3 @@ class Tokenizer:
                 engine.version,
             )
         return engine
-
-
-def replace_column(schema: pa.Schema, name: str, fields: list[pa.Field]) -> pa.Schema:
-    """`fields` in the place of the column `name`. Older columns of their names go."""
-    names = {field.name for field in fields}
-    places = (
-        [field] if field.name != name else fields for field in schema if field.name not in names - {name}
-    )
-    return pa.schema([field for place in places for field in place])
-
-
-def with_columns(table: pa.Table, schema: pa.Schema, new: Mapping[str, pa.Array]) -> pa.Table:
-    return pa.Table.from_arrays(
-        [new[name] if name in new else table[name] for name in schema.names], schema=schema
-    )

@@ -8,10 +8,12 @@ message: the assistant's tags must lie inside the spans found, and all others ou
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
+from shardwright.steps.tokens.content import ContentFitter
 from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
 from shardwright.steps.tokens.tagging import CONTENT_TAG, TaggedConversation, has_tag
 from shardwright.steps.tokens.template import Rendering, Span, Template
@@ -26,10 +28,12 @@ _ADVICE = "Give a template that puts {% generation %} and {% endgeneration %} ar
 @dataclass(frozen=True, slots=True)
 class RenderedChat:
     text: str
-    # What the assistant says, each with its end-of-turn token, in order.
+    # The answers to learn, each with its end-of-turn token, in order.
     spans: list[Span]
     # Messages whose content the template leaves out.
     unrendered: int
+    # Whether it leaves out the reasoning of an answer to learn.
+    drops_reasoning: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,19 +50,20 @@ class _Frame:
 class TurnFinder:
     def __init__(self, template: Template, added_tokens: Collection[str], eos_token: str | None) -> None:
         self.template = template
+        self.contents = ContentFitter(template)
         self._added = tuple(token for token in added_tokens if token.strip())
         self._eos = eos_token
         self._frames: dict[bool, _Frame] = {}
 
-    def find(self, messages: list[Message], tools: Any, tick: Tick) -> RenderedChat:
-        """Raises Unusable unless the spans are certain."""
+    def find(self, messages: list[Message], tools: Any, learnt: Collection[int], tick: Tick) -> RenderedChat:
+        """The spans of the assistant's messages with the indices `learnt`. Raises Unusable unless certain."""
         rendering = self.template.render(messages, tools)
         tagged = TaggedConversation(self.template, messages, tools)
-        unrendered = tagged.unrendered()
+        losses = tagged.unrendered(), tagged.drops_reasoning(learnt)
         marked = rendering.generated
         # A block inside a macro does not know where its text ends up.
         if marked and all(rendering.text.startswith(text, at) for at, text in marked):
-            return RenderedChat(rendering.text, [(at, at + len(text)) for at, text in marked], unrendered)
+            return RenderedChat(rendering.text, _learnt_blocks(rendering, messages, learnt), *losses)
 
         frame = self._frame(tools)
         for locate in (self._by_loop, self._by_prefix):
@@ -69,7 +74,8 @@ class TurnFinder:
                 continue
             turns = self._trimmed(locate(rendering, messages, tools, tick), rendering.text, frame)
             if turns is not None and turns.keys() == tagged_turns.keys():
-                return RenderedChat(rendering.text, sorted(turns.values()), unrendered)
+                spans = sorted(span for index, span in turns.items() if index in learnt)
+                return RenderedChat(rendering.text, spans, *losses)
         raise Unusable(
             f"the assistant's turns cannot be told apart in what the chat template wrote. {_ADVICE}"
         )
@@ -110,12 +116,15 @@ class TurnFinder:
         return self._frames[bool(tools)]
 
     def _learn_frame(self, roles: list[str], tools: Any) -> _Frame:
-        sample = [{"role": role, "content": CONTENT_TAG.format(at)} for at, role in enumerate(roles)]
+        sample = [
+            self.contents.fitted({"role": role, "content": CONTENT_TAG.format(at)}, at + 1)
+            for at, role in enumerate(roles)
+        ]
         rendering = self.template.render(sample, tools)
         answer = len(sample) - 3
         for locate in (self._by_loop, self._by_prefix):
             start, stop = (locate(rendering, sample, tools, lambda: None) or {}).get(answer, (0, 0))
-            lead, content, closer = rendering.text[start:stop].partition(sample[answer]["content"])
+            lead, content, closer = rendering.text[start:stop].partition(CONTENT_TAG.format(answer))
             if content and not has_tag(lead + closer):
                 break
         else:
@@ -168,6 +177,23 @@ class TurnFinder:
                 return None
             trimmed[index] = (begin, begin + len(said))
         return trimmed
+
+
+def _learnt_blocks(rendering: Rendering, messages: list[Message], learnt: Collection[int]) -> list[Span]:
+    """The generation blocks that belong to the messages `learnt`."""
+    blocks = [(at, at + len(text)) for at, text in rendering.generated]
+    owners = [index for index, message in enumerate(messages) if is_assistant(message)]
+    if len(owners) == len(learnt):
+        return blocks
+    turns = sorted((start, stop, index) for index, (start, stop) in rendering.turns.items())
+    starts = [start for start, _, _ in turns]
+    if turns and starts[0] <= blocks[0][0]:
+        owners = [turns[bisect_right(starts, at) - 1][2] for at, _ in blocks]
+    elif len(owners) != len(blocks):
+        raise Unusable(
+            "only some answers are to be learnt, and the template's generation blocks do not tell them apart"
+        )
+    return [block for block, owner in zip(blocks, owners, strict=True) if owner in learnt]
 
 
 def _shared_start(one: str, other: str) -> str:

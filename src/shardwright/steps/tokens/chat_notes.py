@@ -1,0 +1,99 @@
+"""Notes on what a conversation holds and its ids do not."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from shardwright.errors import excerpt
+from shardwright.steps.tokens.conversation import USUAL_ROLES, Message, has_text
+
+if TYPE_CHECKING:
+    from shardwright.steps.tokens.template import Template
+    from shardwright.steps.tokens.turns import RenderedChat
+
+SYSTEM_ROLES = ("system", "developer")
+_SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
+# Columns that other tools give to the template, and how to do that here.
+_ADVICE = {
+    "functions": "Rename it to 'tools'",
+    "chat_template_kwargs": "Give the values as `template_kwargs`",
+    "documents": "Write them into the messages in a map",
+}
+UNUSED_COLUMNS = (*_SYSTEM_COLUMNS, *_ADVICE)
+
+
+class ChatNotes:
+    """For one shard."""
+
+    def __init__(self, column: str, system: str | None, note: Callable[[str], None]) -> None:
+        self._column, self._system, self._note = column, system, note
+        # Every row may have roles of its own, such as names.
+        self._has_named_a_role = False
+
+    def on_row(self, row: Mapping[str, Any], messages: list[Message], template: Template) -> None:
+        for name in _SYSTEM_COLUMNS if self._system is None else [self._system]:
+            if not isinstance(prompt := row.get(name), str) or prompt.strip() in _whole_text(messages[0]):
+                continue
+            if self._system is None:
+                self._note(
+                    f"the column {name!r} is not used. If it holds system prompts, set system: {name}; "
+                    "if not, list it in remove_columns before this step."
+                )
+            else:
+                self._note(
+                    f"the column {name!r} is not used where a conversation starts with a system message of "
+                    "its own. To use both, join them in a map."
+                )
+        for name, advice in _ADVICE.items():
+            is_meant = name != self._column and (name != "documents" or name in template.names)
+            if is_meant and has_text(row.get(name)):
+                self._note(f"the column {name!r} does not reach the template. {advice}, or remove it first.")
+        strange = (
+            m["role"] for m in messages if m["role"] not in USUAL_ROLES and m["role"] not in template.words
+        )
+        if not self._has_named_a_role and (role := next(strange, None)) is not None:
+            self._has_named_a_role = True
+            self._note(
+                f"messages with the role {excerpt(role)!r} in column {self._column!r} are not learnt. "
+                "In a map, give answers the role 'assistant' and questions the role 'user'."
+            )
+
+    def on_rendering(
+        self, rendered: RenderedChat, messages: list[Message], tools: Any, template: Template
+    ) -> None:
+        where = f"in column {self._column!r}"
+        if rendered.drops_reasoning:
+            self._note(
+                f"the chat template leaves out reasoning {where}, so answers are learnt without it. "
+                "Many keep it only in the last answer: set train_on: last. Or give a `template` or "
+                "`template_kwargs` that keep it."
+            )
+        if rendered.unrendered:
+            self._note(
+                f"the chat template leaves out the text of some messages {where}, such as a system prompt "
+                "or words beside a tool call. Give a `template` that writes it."
+            )
+        if tools and "tools" not in template.names:
+            self._note("the chat template does not use the column 'tools'. Give a `template` that does.")
+        calls = (call.get("function", call) for message in messages for call in message.get("tool_calls", ()))
+        for arguments in (call.get("arguments") for call in calls if isinstance(call, dict)):
+            if (
+                isinstance(arguments, str)
+                and arguments.lstrip().startswith("{")
+                and json.dumps(arguments, ensure_ascii=False) in rendered.text
+            ):
+                self._note(
+                    f"tool calls {where} have their arguments as JSON text, which the chat template puts in "
+                    "quotes. Parse them in a map."
+                )
+
+
+def _whole_text(message: Message) -> str:
+    content = message.get("content")
+    return (
+        "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+        if isinstance(content, list)
+        else str(content)
+    )
