@@ -16,6 +16,7 @@ from shardwright.reading.arguments import (
     held_out_rows,
     whole_number,
 )
+from shardwright.reading.collator import Collator, warn_of_dropped_columns
 from shardwright.reading.column_view import ColumnView, unique
 from shardwright.reading.datasets_advice import DatasetsAdvice
 from shardwright.reading.filtering import matching_positions
@@ -111,6 +112,12 @@ class Dataset(DatasetsAdvice):
             return ColumnView(self, key)
         positions, single = key_positions(self._order, key)
         return self._fetch(positions).to_rows()[0] if single else self._fetch(positions).to_columns()
+
+    def __getitems__(self, positions: list[int]) -> list[dict[str, Any]]:
+        """The rows of one batch of a torch DataLoader."""
+        rows = [self[position] for position in positions]
+        warn_of_dropped_columns(rows)
+        return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return read_rows(self._order, self._rows, range(self._order.end))
@@ -213,11 +220,29 @@ class Dataset(DatasetsAdvice):
         """All rows, in memory, as a polars `DataFrame`."""
         return self._converted("polars")
 
-    def to_torch(self) -> Any:
+    def for_model(self) -> Any:
+        """Epoch 0 as a map-style torch dataset for `Trainer`, whose rows are a model's inputs."""
+        from shardwright.reading.model_rows import ModelRows
+
+        return ModelRows(self)
+
+    def collator(self, padding_side: str = "right") -> Callable[[Any], dict[str, Any]]:
+        """A function that pads a list of rows, such as those of `for_model`, into a torch batch."""
+        return Collator(self._rows.tokens, padding_side)
+
+    def to_dataloader(
+        self, batch_size: int, num_workers: int = 0, *, pin_memory: bool = False, **options: Any
+    ) -> Any:
+        """A torch `DataLoader` with a `Loader`'s order, batches and state. `options` are a Loader's."""
+        from shardwright.reading.torch_dataloader import to_dataloader
+
+        return to_dataloader(self, batch_size, num_workers, pin_memory, options)
+
+    def to_torch(self, rank: int | None = None, world_size: int | None = None) -> Any:
         """A torch `IterableDataset` of rows that splits itself by rank and worker, and has `set_epoch`."""
         from shardwright.reading.torch_dataset import TorchDataset
 
-        return TorchDataset(self._order, self._rows)
+        return TorchDataset(self._order, self._rows, rank, world_size)
 
     def to_huggingface(self) -> Any:
         """A copy of epoch 0 as a `datasets.Dataset`; if it is endless, a lazy `IterableDataset`."""
@@ -248,8 +273,11 @@ class Dataset(DatasetsAdvice):
         return Dataset(Pinned(Slice(self._order, start, length, step)), self._rows)
 
     def _fetch(self, positions: Ints) -> OutputBatch:
+        return self._rows.fetch(*self._expect(positions))
+
+    def _expect(self, positions: Ints) -> tuple[Ints, BlockPool]:
         ids = self._order.ids(positions, 0)
         if (pool := self._shelves.get(os.getpid())) is None:
             pool = self._shelves[os.getpid()] = BlockPool(max(self._order.memory, _INDEXING_BYTES))
         self._rows.expect(ids, pool)
-        return self._rows.fetch(ids, pool)
+        return ids, pool

@@ -70,7 +70,16 @@ def _to_torch(torch: Any, tokens: Tokens, batch: OutputBatch) -> dict[str, Any]:
             tensors[name] = torch.stack(column) if len({value.shape for value in column}) == 1 else column
         else:
             tensors[name] = _tensor(torch, to_array(batch, name, dates=False))
+    if tokens.classifier and "label" in others and "labels" in arrays and _is_target(torch, batch, tensors):
+        label = tensors["label"]
+        tensors["labels"] = label.float() if label.is_floating_point() else label.long()
     return tensors
+
+
+def _is_target(torch: Any, batch: OutputBatch, tensors: dict[str, Any]) -> bool:
+    """Whether `label` holds numbers, in rows that have nothing else that says what to learn."""
+    others = {"labels", "seq_lengths", "assistant_masks", "completion_mask"}
+    return isinstance(tensors["label"], torch.Tensor) and others.isdisjoint(batch.columns)
 
 
 def _tensor(torch: Any, array: NDArray[Any]) -> Any:

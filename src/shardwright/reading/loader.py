@@ -10,6 +10,12 @@ from typing import Any
 from shardwright.reading.arguments import ArgumentError, epoch_number, whole_number
 from shardwright.reading.dataset import Dataset
 from shardwright.reading.formats import formatter
+from shardwright.reading.framework_compat import (
+    lightning_is_resuming,
+    lightning_trainer,
+    load_lightning_states,
+)
+from shardwright.reading.lightning_epochs import ENDLESS_STEPS, resumed_start
 from shardwright.reading.loader_state import Remix, StateFormat
 from shardwright.reading.rank_batches import RankBatches
 from shardwright.reading.ranks import find_ranks
@@ -64,6 +70,8 @@ class Loader:
         self._workers = whole_number("num_workers", num_workers)
         self._timeout = float(timeout)
         self._progress = _Progress()
+        # Whether Lightning has begun a pass, and whether an epoch or a state has been chosen since its last.
+        self._fitting = self._chosen = False
         self._states = StateFormat(dataset)
         self._template = RankBatches(
             order=dataset._order,
@@ -78,17 +86,18 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches that each rank gets in the coming pass."""
+        if lightning_trainer():  # It asks once, and takes the answer for every epoch.
+            return self._epoch_steps()
         self._template.order.finite_length()
         return self._coming().steps
 
     def __iter__(self) -> Generator[Any, None, None]:
-        rank_batches = self._coming()
-        progress = self._progress = self._coming_progress()
-        return self._run(rank_batches, progress)
+        trainer = lightning_trainer()
+        return self._lightning_pass(trainer) if trainer and trainer.training else self._pass()
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the coming pass's epoch. Naming that of a loaded state keeps its position."""
-        epoch = epoch_number(epoch)
+        epoch, self._chosen = epoch_number(epoch), True
         if epoch != self._progress.epoch or self._progress.finished:
             self._progress = _Progress(epoch)
 
@@ -104,6 +113,37 @@ class Loader:
         """
         epoch, position, remixed = self._states.read(state, remix)
         self._progress = _Progress(epoch, position, position, remix=remixed)
+        self._chosen = True
+
+    def _epoch_steps(self) -> int:
+        if self._template.order.length is None and lightning_trainer():
+            return ENDLESS_STEPS
+        self._template.order.finite_length()
+        return replace(self._template, ranks=find_ranks(*self._given_ranks)).steps
+
+    def _pass(self) -> Generator[Any, None, None]:
+        rank_batches = self._coming()
+        progress = self._progress = self._coming_progress()
+        return self._run(rank_batches, progress)
+
+    def _lightning_pass(self, trainer: Any) -> Generator[Any, None, None]:
+        """Decides nothing until the first batch, since Lightning makes the iterator before it has resumed."""
+        load_lightning_states(trainer)
+        progress, coming = self._progress, self._coming()
+        if self._chosen:
+            if coming.start and trainer.ckpt_path:
+                start = resumed_start(trainer, coming, self._epoch_steps())
+                self._progress = (
+                    _Progress(coming.epoch + 1) if start is None else replace(progress, start=start)
+                )
+        elif lightning_is_resuming(trainer):  # At an epoch's end, where it loads no state.
+            self._progress = _Progress(trainer.current_epoch)
+        elif not self._fitting:
+            self.set_epoch(max(coming.epoch, trainer.current_epoch))
+        elif progress.position:  # The last pass may have been left early, and must not start over.
+            self.set_epoch(progress.epoch + 1)
+        self._fitting, self._chosen = True, False
+        yield from self._pass()
 
     def _coming_progress(self) -> _Progress:
         progress = self._progress

@@ -105,13 +105,22 @@ def _tokens(manifest: Manifest) -> Tokens | None:
     def count(value: object) -> int | None:
         return value if isinstance(value, int) and 0 <= value < 1 << 31 else None
 
-    tokens = None
+    tokens: Tokens | None = None
     for step in manifest.report.steps:
+        known = tokens or Tokens()
         if "tokenizer" in step.details:
-            pad_id = count(step.details.get("pad_token_id"))
-            tokens = Tokens(count(step.details.get("eos_token_id")) if pad_id is None else pad_id)
+            pad_id, eos_id = count(step.details.get("pad_token_id")), count(step.details.get("eos_token_id"))
+            pad_id = eos_id if pad_id is None else pad_id
+            if (column := str(step.details.get("into", "input_ids"))) == "input_ids":
+                # A tokenizer with no end token, such as BERT's, is not a causal model's.
+                tokens = Tokens(pad_id, other_ids=known.other_ids, classifier=eos_id is None)
+            else:
+                tokens = known._replace(other_ids=(*known.other_ids, (column, pad_id or 0)))
         elif step.step.startswith("pack") and (length := count(step.details.get("length"))):
-            tokens = (tokens or Tokens())._replace(pack_length=length)
+            tokens = known._replace(pack_length=length)
+    encoded = any("names" in step.details for step in manifest.report.steps)
+    if encoded and "label" in (manifest.label_names or {}):
+        tokens = (tokens or Tokens())._replace(classifier=True)
     return tokens
 
 

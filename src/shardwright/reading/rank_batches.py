@@ -35,6 +35,8 @@ class RankBatches:
     ranks: Ranks
     epoch: int = 0
     start: int = 0
+    # Makes a column `label` the target, whatever the job recorded.
+    classifier: bool = False
 
     @property
     def step_rows(self) -> int:
@@ -63,10 +65,11 @@ class RankBatches:
             yield self._filler(finish)
 
     def _finisher(self) -> Callable[[OutputBatch], Any]:
+        tokens = self.rows.tokens._replace(classifier=True) if self.classifier else self.rows.tokens
         if (collate := self.collate) is None:
-            return formatter(self.format, self.rows.tokens)
+            return formatter(self.format, tokens)
         # A list of rows is what collators written for torch expect.
-        convert = OutputBatch.to_rows if self.format == "python" else formatter(self.format, self.rows.tokens)
+        convert = OutputBatch.to_rows if self.format == "python" else formatter(self.format, tokens)
         return lambda batch: collate(convert(batch))
 
     def _filler(self, finish: Callable[[OutputBatch], Any]) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.errors import ShardwrightError
@@ -26,6 +28,26 @@ _Lists = tuple[NDArray[Any], list[int]]
 
 def token_arrays(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], list[str]]:
     """The model's inputs, and the names of the columns that are no part of them."""
+    arrays, others = _main_inputs(batch, tokens)
+    for name, pad_id in tokens.other_ids:
+        if name in others and (found := _lists(batch, name)):
+            width = max(found[1], default=0)
+            arrays[name] = _padded(*found, width, pad_id)
+            arrays[attention_mask_of(name)] = _attention_mask(found[1], width)
+            if masks := _lists(batch, f"{name}_mask"):
+                arrays[f"{name}_mask"] = _padded(*masks, max([width, *masks[1]]), 0)
+            if own := _lists(batch, attention_mask_of(name)):
+                arrays[attention_mask_of(name)] = _padded(*own, max([width, *own[1]]), 0)
+            others = [other for other in others if other not in arrays]
+    return arrays, others
+
+
+def attention_mask_of(ids: str) -> str:
+    """As transformers and trl name it: `decoder_input_ids` has `decoder_attention_mask`."""
+    return re.sub(r"_(input_)?ids$", "", ids) + "_attention_mask"
+
+
+def _main_inputs(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], list[str]]:
     if (found := _lists(batch, "input_ids")) is None:
         return {}, list(batch.columns)
     ids, lengths = found
@@ -46,12 +68,56 @@ def token_arrays(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], l
     if len(batch.columns) == 1 + bool(documents) + bool(masks):
         return arrays, []
     used = {"input_ids", documents and "seq_lengths", masks and "assistant_masks"}
+    if "labels" in arrays and ("labels" not in batch.columns or _null_rows(batch, "labels")):
+        _apply_own_masks(arrays["labels"], batch, lengths)
     for name, fill in _OWN_COLUMNS.items():
         if name in batch.columns and (own := _lists(batch, name)):
-            size = width if own[1] == lengths else max(own[1])
-            arrays[name] = _padded(*own, size, fill)
+            # In a mixture, the rows of a source without this column keep what was computed.
+            absent = _null_rows(batch, name)
+            per_token = all(own[1][row] == length or row in absent for row, length in enumerate(lengths))
+            padded = _padded(*own, width if per_token else max(own[1]), fill)
+            if per_token and absent and name in arrays:
+                padded[absent] = arrays[name][absent]
+            elif per_token and absent and name == "attention_mask":
+                padded[absent] = _attention_mask(lengths, width)[absent]
+            arrays[name] = padded
             used.add(name)
     return arrays, [name for name in batch.columns if name not in used]
+
+
+def _null_rows(batch: OutputBatch, name: str) -> list[int]:
+    column = batch.columns[name]
+    if isinstance(column, list):
+        return [row for row, value in enumerate(column) if value is None]
+    if isinstance(column, Lists) or not column.null_count:
+        return []
+    return [row for row, null in enumerate(column.is_null().to_pylist()) if null]
+
+
+def _apply_own_masks(labels: Ints, batch: OutputBatch, lengths: list[int]) -> None:
+    """Data that was tokenized elsewhere marks its padding and its prompts by these columns."""
+    for name in "attention_mask", "completion_mask":
+        if (mask := _mask(batch, name)) is None:
+            continue
+        if any(count not in (0, length) for count, length in zip(mask[1], lengths, strict=True)):
+            raise ShardwrightError(
+                f"a row's {name} and input_ids differ in length. A map that changes one must change "
+                "the other."
+            )
+        hidden = _padded(*mask, labels.shape[1], 1) == 0
+        labels[hidden] = IGNORED
+        if name == "attention_mask":  # Nor is the first token after padding predicted from it.
+            labels[:, 1:][hidden[:, :-1]] = IGNORED
+
+
+def _mask(batch: OutputBatch, name: str) -> _Lists | None:
+    """Like `_lists`, but a mask may also hold booleans or floats."""
+    if (found := _lists(batch, name)) or name not in batch.columns:
+        return found
+    try:
+        return flat_lists(batch.arrow(name).cast(pa.list_(pa.int8())))
+    except (pa.ArrowException, ValueError):
+        return None
 
 
 def _lists(batch: OutputBatch, name: str) -> _Lists | None:

@@ -19,10 +19,14 @@ Shortcut = Callable[[Picked, int], Iterator[Any] | None]
 
 
 class Tokens(NamedTuple):
-    """The padding token and pack length that the job recorded for `input_ids`."""
+    """What the job recorded of its tokens. The padding token and pack length are those of `input_ids`."""
 
     pad_id: int | None = None
     pack_length: int = 0
+    # The other columns of ids, each with its padding token.
+    other_ids: tuple[tuple[str, int], ...] = ()
+    # Whether a column `label` is what the model learns, in place of the next token.
+    classifier: bool = False
 
 
 class RowLookup(ABC):

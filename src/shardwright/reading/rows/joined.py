@@ -36,7 +36,12 @@ class JoinedRows(RowLookup):
         self.schema = _common_schema(schemas) if len(schemas) == len(children) else None
         self.path = children[0].path if len({child.path for child in children}) == 1 else None
         pad_id = next((child.tokens.pad_id for child in children if child.tokens.pad_id is not None), None)
-        self.tokens = Tokens(pad_id, max(child.tokens.pack_length for child in children))
+        self.tokens = Tokens(
+            pad_id,
+            max(child.tokens.pack_length for child in children),
+            tuple(dict(pair for child in reversed(children) for pair in child.tokens.other_ids).items()),
+            all(child.tokens.classifier for child in children),
+        )
         self.label_names = _common_label_names(children)
 
     def identity(self) -> list[str]:

@@ -1,0 +1,126 @@
+"""Pad rows into a batch, with the code that makes a loader's torch batches."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.reading.arguments import ArgumentError, one_of
+from shardwright.reading.formats import formatter, optional_import
+from shardwright.reading.framework_compat import calling_collator
+from shardwright.reading.rows.base import Tokens
+from shardwright.reading.rows.batch import Lists, OutputBatch, Values
+from shardwright.reading.token_batches import attention_mask_of
+
+_Rows = Sequence[Mapping[str, Any]]
+_RIGHT_CALL = "Pass train_dataset=ds.for_model() and data_collator=ds.collator()."
+
+
+@dataclass(frozen=True)
+class Collator:
+    """Takes the rows of `for_model`, and also plain ones."""
+
+    tokens: Tokens
+    padding_side: str
+
+    def __post_init__(self) -> None:
+        one_of("padding_side", self.padding_side, ("right", "left"))
+
+    def __call__(self, rows: _Rows) -> dict[str, Any]:
+        torch = optional_import("torch")
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise ArgumentError("the collator takes a list of rows, each a dict.")
+        if any("position_ids" in row and "attention_mask" not in row for row in rows):
+            rows = [row if "position_ids" in row else _as_one_document(torch, row) for row in rows]
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: _column(torch, [row.get(name) for row in rows]) for name in names}
+        batch = formatter("torch", self.tokens._replace(classifier=True))(OutputBatch(columns, len(rows)))
+        if isinstance(columns.get("input_ids"), Lists):
+            # These are inputs already. What they lack would join packed documents, or the model cannot take.
+            batch = {name: batch[name] for name in names if name in batch}
+        elif "labels" in batch:
+            batch.pop("label", None)
+        if self.padding_side == "left":
+            self._pad_left(batch, rows)
+        return {name: _padded_numbers(torch, values) for name, values in batch.items()}
+
+    def _pad_left(self, batch: dict[str, Any], rows: _Rows) -> None:
+        """Moves each row's padding to its start, in the ids and in all that has a value for each of them."""
+        groups = {name: [name, f"{name}_mask", attention_mask_of(name)] for name, _ in self.tokens.other_ids}
+        groups.pop("labels", None)
+        groups["input_ids"] = [name for name in batch if not any(name in group for group in groups.values())]
+        for ids, names in groups.items():
+            if ids not in batch:
+                continue
+            lengths = [_length(row.get(ids)) for row in rows]
+            for name in names:
+                own = [_length(row.get(name)) if row.get(name) is not None else None for row in rows]
+                if name in batch and all(
+                    size in (None, length) for size, length in zip(own, lengths, strict=True)
+                ):
+                    batch[name] = _shifted(batch[name], lengths, batch[ids].shape)
+
+
+def check_collator(rows: _Rows) -> None:
+    """For the rows of `for_model`, on their way to whichever collator the caller chose."""
+    collate, kept = calling_collator()
+    if not rows or "labels" not in rows[0]:
+        return
+    if type(collate).__name__ == "DataCollatorForLanguageModeling" and getattr(collate, "mlm", None) is False:
+        raise ArgumentError(
+            "DataCollatorForLanguageModeling would replace these rows' labels, so that prompts are learnt "
+            f"and packed documents see each other. {_RIGHT_CALL}"
+        )
+    if kept is not None and "position_ids" in rows[0] and "position_ids" not in kept:
+        warnings.warn("This model takes no position_ids, so packed documents see each other.", stacklevel=2)
+
+
+def warn_of_dropped_columns(rows: _Rows) -> None:
+    """For plain rows. Trainer removes the columns that the model does not name, before any collator."""
+    if (kept := calling_collator()[1]) is None:
+        return
+    losses = {"assistant_masks": "prompts are learnt", "seq_lengths": "packed documents see each other"}
+    for name, loss in losses.items():
+        if name not in kept and any(name in row for row in rows):
+            warnings.warn(f"Trainer drops the column {name}, so {loss}. {_RIGHT_CALL}", stacklevel=2)
+
+
+def _as_one_document(torch: Any, row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """For an unpacked row among packed ones, whose borders a model ignores if the batch has a mask."""
+    others = {name: value for name, value in row.items() if name != "attention_mask"}
+    return others | {"position_ids": torch.arange(len(row["input_ids"]))}
+
+
+def _length(value: Any) -> int:
+    """-1 for what is no sequence of tokens."""
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1 else -1
+
+
+def _shifted(values: Any, lengths: list[int], shape: tuple[int, int]) -> Any:
+    torch, width = optional_import("torch"), shape[1]
+    if not all(isinstance(row, torch.Tensor) and row.ndim == 1 for row in values):
+        return values
+    full = [torch.nn.functional.pad(row, (0, width - len(row))) for row in values]
+    return torch.stack([row.roll(width - length) for row, length in zip(full, lengths, strict=True)])
+
+
+def _column(torch: Any, values: list[Any]) -> Values:
+    """Tensors of ids are joined directly. Going through Python's numbers would be a hundred times slower."""
+    if all(
+        isinstance(value, torch.Tensor) and value.ndim == 1 and value.dtype == torch.int64 for value in values
+    ):
+        return Lists(np.concatenate(values), [len(value) for value in values], pa.list_(pa.int64()))
+    return values
+
+
+def _padded_numbers(torch: Any, values: Any) -> Any:
+    """Other lists of numbers, such as a weight for each token, are padded with 0."""
+    if not isinstance(values, list) or not all(isinstance(row, torch.Tensor) and row.ndim for row in values):
+        return values
+    alike = len({row.shape[1:] for row in values}) == 1
+    return torch.nn.utils.rnn.pad_sequence(values, batch_first=True) if alike else values
