@@ -133,6 +133,8 @@ class Loader:
         if self._chosen:
             if coming.start and trainer.ckpt_path:
                 start = resumed_start(trainer, coming, self._epoch_steps())
+                if progress.remix and start is not None and start < coming.start:
+                    progress = replace(progress, remix=self._states.rewound(progress.remix, start))
                 self._progress = (
                     _Progress(coming.epoch + 1) if start is None else replace(progress, start=start)
                 )

@@ -26,6 +26,8 @@ class Remix(NamedTuple):
     order: RowOrder
     # How many rows each source is ahead of where this mixture alone would have it. Below 0 it is behind.
     leads: list[int]
+    # The state was of another mixture, so the turns before its position are not known.
+    changed: bool
 
 
 class StateFormat:
@@ -39,10 +41,7 @@ class StateFormat:
         version = _REMIXED if remix else _PLAIN
         state = {"version": version, "data": data, "order": order, "epoch": epoch, "position": position}
         if mixture := self._dataset._mixture:
-            given = mixture.given(position)
-            if remix:
-                given = [rows + lead for rows, lead in zip(given, remix.leads, strict=True)]
-            state |= {"sources": mixture.names(epoch), "source_rows": given}
+            state |= {"sources": mixture.names(epoch), "source_rows": _given(mixture, position, remix)}
         return state
 
     def read(self, state: Mapping[str, Any], may_remix: bool) -> tuple[int, int, Remix | None]:
@@ -55,10 +54,19 @@ class StateFormat:
         same = (state["data"], state["order"]) == self._digests
         if not same and not may_remix:
             raise self._mismatch(state)
-        remix = None if same and state["version"] == _PLAIN else self._remix(state, epoch, position)
+        remix = None if same and state["version"] == _PLAIN else self._remix(state, epoch, position, not same)
         if position > (remix.order if remix else self._dataset._order).end:
             raise ArgumentError(f"the state's position, {position}, is past the end of the data.")
         return epoch, position, remix
+
+    def rewound(self, remix: Remix, position: int) -> Remix:
+        """The same epoch from the start of the step before the loaded position."""
+        if remix.changed or (mixture := self._dataset._mixture) is None:
+            raise ArgumentError(
+                "this checkpoint was saved within a step, which only its own mixture can do again. Remix "
+                "from a checkpoint that was saved between two steps."
+            )
+        return remix._replace(order=mixture.continued(_given(mixture, position, remix)))
 
     @cached_property
     def _digests(self) -> tuple[str, str]:
@@ -77,7 +85,7 @@ class StateFormat:
             f"slices and mixture as the run that saved it.{advice}"
         )
 
-    def _remix(self, state: Mapping[str, Any], epoch: int, position: int) -> Remix | None:
+    def _remix(self, state: Mapping[str, Any], epoch: int, position: int, changed: bool) -> Remix | None:
         if (mixture := self._dataset._mixture) is None:
             raise ArgumentError(
                 f"to go on from this state, the loader's dataset must be {_REMIXABLE}. Shuffle and repeat "
@@ -86,7 +94,12 @@ class StateFormat:
         given = _source_rows(state, mixture, epoch, position)
         given += [0] * (len(mixture.sources) - len(given))
         leads = [rows - due for rows, due in zip(given, mixture.given(position), strict=True)]
-        return Remix(mixture.continued(given), leads) if position else None
+        return Remix(mixture.continued(given), leads, changed) if position else None
+
+
+def _given(mixture: Mixture, position: int, remix: Remix | None) -> list[int]:
+    due = mixture.given(position)
+    return [rows + lead for rows, lead in zip(due, remix.leads, strict=True)] if remix else due
 
 
 def _check_keys(state: Mapping[str, Any]) -> None:
