@@ -11,7 +11,9 @@ from dataclasses import replace
 
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
+from shardwright.coordinator.conversion import convert_parts
 from shardwright.coordinator.publishing import claim_output, delete_obsolete, publish_version
+from shardwright.coordinator.repair import with_repairs
 from shardwright.coordinator.result import RunResult, finished_result
 from shardwright.coordinator.turns import Turn
 from shardwright.coordinator.validation import validate
@@ -31,11 +33,15 @@ def build_cache(run: Run, reporter: Reporter) -> RunResult:
             if built_by_another := finished_result(plan):
                 return built_by_another
         with closing(run.executor(plan, reporter)) as executor:
-            builder = Builder(plan, executor, run.monitor)
-            for stage in plan.stages:
-                builder.run_stage(stage)
+            builder = with_repairs(_build_shards, plan, executor, run.monitor)
             manifest = reporter.task("concat", concat, builder)
             reporter.task("validate", validate, builder, manifest)
             result = reporter.task("publish", publish_version, builder, manifest, run.monitor)
         delete_obsolete(builder, lease, run.monitor)
         return result
+
+
+def _build_shards(builder: Builder) -> None:
+    for stage in builder.plan.stages:
+        builder.run_stage(stage)
+    convert_parts(builder)

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
+from shardwright.cache.store import open_store
 from shardwright.columns.type_names import decode_schema
 from support.caches import make_cache, numbered
+from support.damage import to_format_1
 
 
 @pytest.fixture
@@ -26,6 +28,7 @@ def part(cache):
 
 
 def edit_part_entry(cache, **changes):
+    to_format_1(open_store(cache))  # Format 2 would refuse any edit for its checksum.
     path = next((cache / "manifests").iterdir())
     manifest = json.loads(path.read_text())
     entry = manifest["splits"]["train"][0]
@@ -50,7 +53,7 @@ def test_part_cut_after_it_was_mapped_is_named_and_kills_nothing(cache, part):
     assert (last["id"], len(batch.to_pylist())) == (1999, 100)
 
 
-@pytest.mark.parametrize("linked", ["data", "manifests", "part"])
+@pytest.mark.parametrize("linked", ["data", "manifests", "index", "part"])
 def test_link_out_of_the_cache_is_not_followed(cache, part, tmp_path, linked):
     path = part if linked == "part" else cache / linked
     path.symlink_to(path.rename(tmp_path / "cache-outside"))

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
+from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.maintenance import verify
 from shardwright.cache.store import open_store
 from shardwright.shard.side_tasks import CompareTask
@@ -114,6 +115,8 @@ RELEASED_TASK_KEYS = {
 
 def test_comparisons_that_a_release_stored_keep_their_keys(tmp_path, monkeypatch):
     job = job_of(tmp_path, [rows(*(f"{spaced(range(60))} page {n % 20}" for n in range(30)))], [NEAR])
+    # The keys name the blobs that are compared, which had no pages then.
+    monkeypatch.setattr("shardwright.shard.workspace.PagedBlobWriter", BlobWriter)
     stored, run = set(), CompareTask.run
     monkeypatch.setattr(CompareTask, "run", lambda task, *given: stored.add(task.key) or run(task, *given))
     build(job)

@@ -11,7 +11,7 @@ from shardwright.cache.versions import publish
 from shardwright.columns.type_names import column_types, encode_schema
 
 
-def make_cache(where, splits, *, block_bytes=parts.BATCH_BYTES, steps=(), options=None):
+def make_cache(where, splits, *, block_bytes=parts.BATCH_BYTES, steps=(), options=None, compression="none"):
     """`splits` is a table, a list of tables (one a part), or `{split: either}`. Returns the location."""
     store = open_store(where, options)
     written = {}
@@ -20,12 +20,12 @@ def make_cache(where, splits, *, block_bytes=parts.BATCH_BYTES, steps=(), option
         for table in [tables] if isinstance(tables, pa.Table) else tables:
             schema = table.schema
             with mock.patch.object(parts, "BATCH_BYTES", block_bytes):
-                writer = parts.PartWriter(store, schema)
+                writer = parts.PartWriter(store, schema, compression=compression)
                 writer.write(table)
                 written[split] += writer.close()
     report = Report(steps=[StepReport(step, details=details) for step, details in steps])
     described = {"arrow_schema": encode_schema(schema), "columns": column_types(schema)}
-    publish(store, Manifest(splits=written, report=report, **described))
+    publish(store, Manifest(splits=written, report=report, compression=compression, **described))
     return str(where)
 
 
@@ -59,7 +59,7 @@ def token_steps(pack_length=None, pad=None, eos=2, vocab_size=1000):
 
 
 def made_up_cache(where, parts, blocks, block_rows):
-    """Only a manifest, of parts in blocks of 1 MiB."""
+    """Only a manifest and its index, of parts in blocks of 1 MiB."""
     size, rows = 1 << 20, blocks * block_rows
     listed = [
         Part(
@@ -69,6 +69,7 @@ def made_up_cache(where, parts, blocks, block_rows):
             200,
             [block_rows] * blocks,
             [size] * blocks,
+            f"{number + 1:016x}" * blocks,
         )
         for number in range(parts)
     ]

@@ -16,9 +16,10 @@ class DamagedFile(ShardwrightError):
     def __init__(self, location: str, path: str, fault: str) -> None:
         super().__init__(location, path, fault)
         self.location, self.path, self.fault = location, path, fault
+        self.name = f"{location}/{path}"
 
     def __str__(self) -> str:
-        return f"{self.location}/{self.path} {self.fault}. {how_to_repair(self.location)}"
+        return f"{self.name} {self.fault}. {how_to_repair(self.location)}"
 
 
 def how_to_repair(location: str) -> str:

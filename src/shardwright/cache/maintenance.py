@@ -8,16 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import xxhash
-
 from shardwright.cache import layout
+from shardwright.cache.blobs import measure_file
 from shardwright.cache.leases import hold_lease
-from shardwright.cache.ledger import damage_marker, read_ledger
-from shardwright.cache.manifest import DamagedManifest, Manifest, encode_manifest
+from shardwright.cache.ledger import damage_marker, mark_damaged, read_ledger
+from shardwright.cache.manifest import DamagedManifest, Manifest
 from shardwright.cache.store import Store
-from shardwright.cache.versions import list_versions, read_manifest
+from shardwright.cache.versions import list_versions, read_manifest, stale_copy
 
-_CHUNK_BYTES = 16 << 20
 _THREADS = 4
 # Files that no version names may be a stopped run's finished shards.
 UNPUBLISHED_SECONDS = 24 * 3600
@@ -36,7 +34,12 @@ class Verification:
 
 def verify(store: Store, version: int | None, tick: Callable[[], None]) -> Verification:
     """Check every file of a version against its checksum, and mark the wrong ones for the next run."""
-    manifest = read_manifest(store, version)
+    try:
+        manifest = read_manifest(store, version)
+    except DamagedManifest:
+        if not (number := version or max(list_versions(store), default=0)):
+            raise
+        return Verification(number, faults={layout.manifest_path(number): "its checksum is wrong"})
     result = Verification(manifest.version)
     if not manifest.checksum:
         result.faults[layout.manifest_path(manifest.version)] = "its checksum is wrong"
@@ -64,33 +67,26 @@ def verify(store: Store, version: int | None, tick: Callable[[], None]) -> Verif
                 )
     try:
         for path in wrong:
-            store.replace(damage_marker(path), b"damaged\n")
+            mark_damaged(store, path)
     except (OSError, NotImplementedError):
         result.marked = False
     return result
 
 
 def _copy_is_current(store: Store, manifest: Manifest) -> bool:
-    with suppress(FileNotFoundError):
-        if store.read(layout.NEWEST) == encode_manifest(manifest):
-            return True
-    return read_manifest(store).version != manifest.version  # A run has published meanwhile.
+    # A run may have published meanwhile.
+    return stale_copy(store) is None or read_manifest(store).version != manifest.version
 
 
 def _named_files(manifest: Manifest) -> dict[str, int | None]:
-    parts: dict[str, int | None] = {part.path: part.bytes for part in manifest.parts}
-    return parts | dict.fromkeys(rejects.path for rejects in manifest.report.rejects)
+    return {**manifest.row_files(), **dict.fromkeys(rejects.path for rejects in manifest.report.rejects)}
 
 
 def _measure(store: Store, path: str, tick: Callable[[], None]) -> tuple[int, str] | None:
     try:
-        size, checksum = store.size(path), xxhash.xxh3_128()
-        for start in range(0, size, _CHUNK_BYTES):
-            checksum.update(store.read(path, start, min(size, start + _CHUNK_BYTES)))
-            tick()
+        return measure_file(store, path, tick)
     except FileNotFoundError:
         return None
-    return size, checksum.hexdigest()
 
 
 @dataclass
@@ -121,7 +117,7 @@ def collect_garbage(store: Store, keep: int, tick: Callable[[], None]) -> GcResu
         outdated = set().union(*needs.values()) - kept
 
         doomed = {}
-        for folder in (layout.RECORDS, layout.TEMPORARY, layout.BLOBS, layout.DATA):
+        for folder in (layout.RECORDS, layout.TEMPORARY, layout.BLOBS, layout.INDEX, layout.DATA):
             for path, entry in store.list(folder).items():
                 # With no run at work, every draft is a dead run's.
                 is_old = folder == layout.TEMPORARY or time.time() - entry.modified > UNPUBLISHED_SECONDS

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -12,11 +15,18 @@ from shardwright.cache import layout
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import ShardwrightError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Of one record batch's entry in an index file.
+ENTRY_BYTES = 32
+
+_OUTSIDE = re.compile(r"^/|(^|/)\.\.(/|$)|[:\\?#%\0]")
 
 
-class Part(msgspec.Struct):
-    """An Arrow IPC file. Its record batches follow each other from `offset` on."""
+class Part(msgspec.Struct, omit_defaults=True):
+    """An Arrow IPC file and its batch table, as records and format 1 manifests hold them.
+
+    Its record batches follow each other from `offset` on.
+    """
 
     path: str
     rows: int
@@ -24,6 +34,46 @@ class Part(msgspec.Struct):
     offset: int
     batch_rows: list[int]
     batch_bytes: list[int]
+    # The XXH3-64 of each, in hex and end to end. Format 1 has none.
+    batch_checksums: str = ""
+    compression: str = "none"
+    # If they are compressed, the bytes that each would have otherwise.
+    batch_decoded_bytes: list[int] = []
+
+    @property
+    def batches(self) -> int:
+        return len(self.batch_rows)
+
+    @property
+    def decoded_sizes(self) -> list[int]:
+        return self.batch_decoded_bytes or self.batch_bytes
+
+    @property
+    def decoded_bytes(self) -> int:
+        return sum(self.decoded_sizes)
+
+
+class IndexedPart(msgspec.Struct, gc=False):
+    """A part as a format 2 manifest lists it, with its batch table in an index file."""
+
+    path: str
+    rows: int
+    bytes: int
+    offset: int
+    batches: int
+    decoded_bytes: int
+    # The file's place in `Manifest.index`.
+    index: int
+
+
+Parts = Sequence[Part | IndexedPart]
+
+
+class Section(NamedTuple):
+    """Consecutive parts, and the index file that holds just their tables. It is empty for `Part`s."""
+
+    path: str
+    parts: Parts
 
 
 class StepReport(msgspec.Struct):
@@ -91,21 +141,42 @@ class Manifest(msgspec.Struct, kw_only=True):
     plan: str = ""
     # The blob that lists this version's inputs and work files; see ledger.py.
     ledger: str = ""
-    # Of this manifest's bytes, with this field empty. Decoding empties it if it is wrong.
+    # Of this manifest's bytes, with this field empty. In format 1, decoding empties it if it is wrong.
     checksum: str = ""
-    splits: dict[str, list[Part]]
+    compression: str = "none"
+    index: list[str] = []
+    # Publishing turns `Part`s into `IndexedPart`s.
+    splits: Mapping[str, Parts]
 
     @property
     def schema(self) -> pa.Schema:
         return decode_schema(self.arrow_schema)
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> Parts:
         return [part for parts in self.splits.values() for part in parts]
 
     @property
     def split_rows(self) -> dict[str, int]:
         return {split: sum(part.rows for part in parts) for split, parts in self.splits.items()}
+
+    def sections(self, split: str) -> list[Section]:
+        groups = groupby(self.splits[split], lambda part: part.index if isinstance(part, IndexedPart) else -1)
+        return [Section(self.index[number] if number >= 0 else "", list(parts)) for number, parts in groups]
+
+    def row_files(self) -> dict[str, int]:
+        """The size of each file that reading the rows needs."""
+        sections = [section for split in self.splits for section in self.sections(split) if section.path]
+        index = {path: ENTRY_BYTES * sum(part.batches for part in parts) for path, parts in sections}
+        return {part.path: part.bytes for part in self.parts} | index
+
+
+class _Format1(Manifest, kw_only=True):
+    splits: dict[str, list[Part]]
+
+
+class _Format2(Manifest, kw_only=True):
+    splits: dict[str, list[IndexedPart]]
 
 
 class _FormatVersion(msgspec.Struct):
@@ -113,7 +184,7 @@ class _FormatVersion(msgspec.Struct):
 
 
 class DamagedManifest(ShardwrightError):
-    """A manifest does not parse. The next run publishes a new one."""
+    """A manifest does not parse, or has the wrong checksum. The next run publishes a new one."""
 
 
 def own_checksum(manifest: Manifest) -> str:
@@ -133,24 +204,40 @@ def decode_manifest(data: bytes, name: str) -> Manifest:
                 f"{name} has format version {found}, and this shardwright reads up to format version "
                 f"{FORMAT_VERSION}. Upgrade shardwright to open it."
             )
-        manifest = msgspec.json.decode(data, type=Manifest)
+        manifest = msgspec.json.decode(data, type=_Format1 if found == 1 else _Format2)
         _check(manifest)
     except (ValueError, OSError, pa.ArrowException) as error:
         raise DamagedManifest(f"{name} is damaged, or is no shardwright manifest: {error}") from None
     if xxhash.xxh3_128_hexdigest(data.replace(manifest.checksum.encode(), b"", 1)) != manifest.checksum:
         manifest.checksum = ""
+        if found > 1:
+            require_checksum(manifest, name)
     return manifest
+
+
+def require_checksum(manifest: Manifest, name: str) -> None:
+    """A format 1 manifest opens in spite of a wrong checksum, but its rows must not be copied elsewhere."""
+    if not manifest.checksum:
+        raise DamagedManifest(
+            f"{name} is damaged: its checksum is wrong. Copy it again, or run its job for a new version."
+        )
 
 
 def _check(manifest: Manifest) -> None:
     decode_schema(manifest.arrow_schema)
     blobs = [rejects.path for rejects in manifest.report.rejects] + [manifest.ledger] * bool(manifest.ledger)
-    for path in [*blobs, *(part.path for part in manifest.parts)]:
-        if path.startswith("/") or ".." in path.split("/") or any(mark in path for mark in ":\\?#%\0"):
+    for path in [*blobs, *manifest.index, *(part.path for part in manifest.parts)]:
+        if _OUTSIDE.search(path):
             raise ValueError(f"it names {path!r}, which is outside the cache")
     for part in manifest.parts:
-        counts_agree = len(part.batch_rows) == len(part.batch_bytes) and sum(part.batch_rows) == part.rows
-        if not counts_agree or min(part.batch_rows + part.batch_bytes, default=1) < 1 or part.offset < 0:
+        if isinstance(part, Part):
+            agree = len(part.batch_bytes) == part.batches and sum(part.batch_rows) == part.rows
+            agree &= min(part.batch_rows + part.batch_bytes, default=1) >= 1
+            agree &= not (part.batch_checksums or part.batch_decoded_bytes)
+        else:
+            agree = 1 <= part.batches <= min(part.rows, part.bytes, part.decoded_bytes)
+            agree &= 0 <= part.index < len(manifest.index) and manifest.index[part.index] != ""
+        if not agree or part.offset < 0:
             raise ValueError(f"the counts of {part.path} do not add up")
 
 

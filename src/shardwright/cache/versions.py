@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
 
 from shardwright.cache import layout
+from shardwright.cache.index import write_index
 from shardwright.cache.manifest import (
     DamagedManifest,
     Manifest,
@@ -36,13 +38,19 @@ def _read(store: Store, path: str) -> Manifest:
 
 def find_newest(store: Store) -> Manifest | None:
     """The newest version, or None if nothing was published."""
+    found = _newest_file(store)
+    return found and decode_manifest(found[1], f"{store.location}/{found[0]}")
+
+
+def _newest_file(store: Store) -> tuple[str, bytes] | None:
     for _ in range(_COMMIT_TRIES):
         try:
             versions = list_versions(store)
         except PermissionError:  # A bucket may allow reading and not listing.
             versions = []
+        path = layout.manifest_path(versions[-1]) if versions else layout.NEWEST
         try:
-            return _read(store, layout.manifest_path(versions[-1]) if versions else layout.NEWEST)
+            return path, store.read(path)
         except (FileNotFoundError, NotADirectoryError):
             if not versions:
                 break
@@ -76,17 +84,24 @@ def find_intact(store: Store) -> Manifest | None:
     return newest if newest and newest.checksum else None
 
 
-def publish(store: Store, manifest: Manifest, *, always: bool = False) -> Manifest:
+def publish(
+    store: Store, manifest: Manifest, tick: Callable[[], None] = lambda: None, *, always: bool = False
+) -> Manifest:
     """Make `manifest` the newest version and return it, numbered.
 
     Readers see the old version or the new one, never a mix. Unless `always` is set, a newest
     version that is the same in all but its number and time stays the newest.
     """
+    manifest = write_index(store, manifest, tick, rewrite=always)
     store.sync_folders(layout.DATA, layout.INDEX, layout.BLOBS, "work", "")
     for _ in range(_COMMIT_TRIES):
         taken = list(filter(None, map(layout.version_of, store.list(layout.MANIFESTS))))
         newest = find_intact(store)
-        if newest and not always and newest == _stamped(manifest, newest.version, newest.created):
+        if (
+            newest
+            and not always
+            and newest.checksum == _stamped(manifest, newest.version, newest.created).checksum
+        ):
             break
         version = max([newest.version if newest else 0, *taken]) + 1
         newest = _stamped(manifest, version, datetime.now(UTC).isoformat(timespec="microseconds"))
@@ -110,10 +125,16 @@ def copy_newest(store: Store) -> None:
     """Bring `manifest.json`, which readers that cannot list depend on, up to date."""
     for _ in range(_COMMIT_TRIES):
         # A racing run may overwrite our copy with an older one. It then looks again, as we do here.
-        newest = encode_manifest(read_manifest(store))
-        try:
-            if store.read(layout.NEWEST) == newest:
-                return
-        except FileNotFoundError:
-            pass
+        if (newest := stale_copy(store)) is None:
+            return
         store.replace(layout.NEWEST, newest)
+
+
+def stale_copy(store: Store) -> bytes | None:
+    """What `manifest.json` should hold, if it holds something else."""
+    if (found := _newest_file(store)) is None:
+        return None
+    try:
+        return None if store.read(layout.NEWEST) == found[1] else found[1]
+    except FileNotFoundError:
+        return found[1]

@@ -7,6 +7,8 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
+from shardwright.cache.blobs import read_checked
+from shardwright.cache.damage import DamagedFile
 from shardwright.cache.layout import digest
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator.comparing import compare
@@ -18,7 +20,7 @@ from shardwright.coordinator.units import Shard, Unit
 from shardwright.errors import DataError, JobError, ShardwrightError, describe_place, excerpt
 from shardwright.job.units import counted
 from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFeed
-from shardwright.shard.records import BUILD_VERSION, Record
+from shardwright.shard.records import BUILD_VERSION, Record, without_checksums
 from shardwright.shard.sink import read_lines
 from shardwright.shard.stages import Stage
 from shardwright.shard.task import Executor
@@ -57,7 +59,7 @@ class Builder:
 
     def _with_kept(self, error: ShardwrightError) -> ShardwrightError:
         finished = {unit.shard for unit in self.units if unit.record and unit.record.complete}
-        if finished and not isinstance(error, JobError):
+        if finished and not isinstance(error, JobError | DamagedFile):
             kept = f"{counted(len(finished), 'finished shard')} {'is' if len(finished) == 1 else 'are'} kept."
             if not isinstance(error, DataError):
                 return type(error)(f"{error}\n{kept}")
@@ -115,7 +117,7 @@ class Builder:
                 if isinstance(barrier, GlobalFilter) and rows is not None
                 else None
             )
-            given = record.schema, record.outputs, rows
+            given = record.schema, without_checksums(record.outputs), rows
             unit = Unit(
                 shard,
                 digest(BUILD_VERSION, stage.key, *given, removal and before.key),
@@ -191,7 +193,8 @@ class Builder:
         step.last = True
         feed = PartsFeed([record.tails for record in records], records[0].tail_schema)
         shard = Shard(None)
-        self.units = [Unit(shard, digest(BUILD_VERSION, "tails", stage.key, feed.outputs), feed)]
+        tails = list(map(without_checksums, feed.outputs))
+        self.units = [Unit(shard, digest(BUILD_VERSION, "tails", stage.key, tails), feed)]
         self._build_units(Stage({index: step}, False, stage.is_last, stage.key))
         # These rows were counted when they first came to the step.
         shard.records[-1].steps[index].rows_in = 0
@@ -205,7 +208,7 @@ class Builder:
         if rejected <= allowed:
             return
         shard, record = next((shard, record) for shard, record in records if record.rows_rejected)
-        first = json.loads(self.plan.store.read(record.rejects).partition(b"\n")[0])
+        first = json.loads(read_checked(self.plan.store, record.rejects).partition(b"\n")[0])
         place = describe_place(shard.file, first["line"] + self.dispatcher.lines_before(shard))
         raise ShardwrightError(
             f"{rejected:,} of {counted(read, 'row')} are bad, and run.max_bad_rows allows {int(allowed):,}. "

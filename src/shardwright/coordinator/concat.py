@@ -33,6 +33,7 @@ def concat(builder: Builder) -> Manifest:
         columns=column_types(schema),
         arrow_schema=encode_schema(schema),
         plan=plan.digest,
+        compression=plan.job.output.compression,
         splits=splits,
     )
     manifest.report = _report(builder, schema, sum(manifest.split_rows.values()))

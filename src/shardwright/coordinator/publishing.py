@@ -79,5 +79,5 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
     manifest.ledger = save_blob(plan.store, msgspec.json.encode(ledger))
     inventory.written([manifest.ledger])
     inventory.clear_repaired()
-    published = publish(plan.store, manifest, always=plan.force)
+    published = publish(plan.store, manifest, monitor.tick, always=plan.force)
     return result_of(plan, published, len(shards), sum(shard.built for shard in shards))

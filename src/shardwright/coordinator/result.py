@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from shardwright.cache.manifest import Manifest
+from shardwright.cache import layout
+from shardwright.cache.ledger import marked_damaged
+from shardwright.cache.manifest import FORMAT_VERSION, Manifest
 from shardwright.cache.versions import copy_newest
 from shardwright.coordinator.notes import condense, stored_notes
 from shardwright.coordinator.plan import Plan
@@ -53,10 +55,16 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
 
 def finished_result(plan: Plan) -> RunResult | None:
     """The result, if there is nothing to do."""
-    if plan.newest and plan.ledger and plan.is_done:
+    if plan.newest and plan.ledger and plan.is_done and _is_stored_as_asked(plan, plan.newest):
         # The last run may have been killed just after its commit. A reader with no write access
         # is none the worse if this fails.
         with suppress(PermissionError):
             copy_newest(plan.store)
         return replace(result_of(plan, plan.newest, plan.ledger.shards, 0), _was_up_to_date=True)
     return None
+
+
+def _is_stored_as_asked(plan: Plan, newest: Manifest) -> bool:
+    whole = plan.store.list(layout.INDEX).keys() - marked_damaged(plan.store)
+    wanted = FORMAT_VERSION, plan.job.output.compression
+    return (newest.format_version, newest.compression) == wanted and whole.issuperset(newest.index)

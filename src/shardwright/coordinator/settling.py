@@ -211,6 +211,7 @@ class Settling:
             len(self.shapes),
             self._inspect_only,
             plan.secrets,
+            compression=plan.job.output.compression,
         )
 
     def _widen_task(self, unit: Unit) -> WidenTask | None:
@@ -224,5 +225,6 @@ class Settling:
         schema = self._schema_of[-1](self.shapes[-1])
         if not can_widen(pa.struct(decode_schema(record.schema)), pa.struct(schema)):
             return None
-        store = self._dispatcher.plan.store
-        return WidenTask(f"{unit.shard.label}: widen", store, record, encode_schema(schema), unit.feed.size)
+        plan, label = self._dispatcher.plan, f"{unit.shard.label}: widen"
+        compression = plan.job.output.compression
+        return WidenTask(label, plan.store, record, encode_schema(schema), unit.feed.size, compression)

@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardwright.cache.index import batch_edges, read_entries
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.parts import decode_batch
 from shardwright.cache.store import Store
 from shardwright.columns.convert import to_rows
 from shardwright.errors import excerpt
+from shardwright.reading.storage.block_table import PartTable
 
 _SAMPLED_BATCHES = 8
 _MAX_SAMPLED_BYTES = 64 << 20
@@ -22,20 +24,19 @@ PERCENTILES = {"min": 0, "10%": 10, "median": 50, "90%": 90, "99%": 99, "max": 1
 
 def sample_table(store: Store, manifest: Manifest) -> pa.Table:
     """Record batches from evenly spread places, starting with the first."""
-    parts = manifest.parts
-    ends = np.cumsum([len(part.batch_rows) for part in parts])
-    total = int(ends[-1]) if parts else 0
+    sections = [section for split in manifest.splits for section in manifest.sections(split)]
+    firsts = np.cumsum([0, *(batch_edges(section.parts)[-1] for section in sections)])
+    total = int(firsts[-1])
     batches, size = [], 0
     for number in sorted({total * step // _SAMPLED_BATCHES for step in range(_SAMPLED_BATCHES) if total}):
-        index = int(np.searchsorted(ends, number, side="right"))
-        part = parts[index]
-        within = number - int(ends[index]) + len(part.batch_rows)
-        if size + part.batch_bytes[within] <= _MAX_SAMPLED_BYTES:
-            size += part.batch_bytes[within]
-            start = part.offset + sum(part.batch_bytes[:within])
-            batches.append(
-                decode_batch(store.read(part.path, start, start + part.batch_bytes[within]), manifest.schema)
-            )
+        index = int(firsts.searchsorted(number, "right")) - 1
+        table = PartTable(sections[index].parts, read_entries(store, sections[index]))
+        block = number - int(firsts[index])
+        if size + table.size(block) <= _MAX_SAMPLED_BYTES:
+            size += table.size(block)
+            path, _, start, stored, checksum = table.place(block)
+            data = store.read(path, start, start + stored)
+            batches.append(decode_batch(store, path, data, checksum, manifest.schema))
             batches[-1].validate(full=True)
     return pa.Table.from_batches(batches, manifest.schema)
 

@@ -6,11 +6,15 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 
+from shardwright.cache.manifest import IndexedPart, Part, require_checksum
+from shardwright.cache.parts import with_checksums
+from shardwright.cache.store import Store
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.export.folder import staged_folder
 from shardwright.export.tables import write_jsonl, write_parquet
@@ -18,6 +22,8 @@ from shardwright.export.tokens import check_tokens, write_megatron, write_npy
 from shardwright.reading.arguments import one_of
 from shardwright.reading.opening import open_manifest, splits_of
 from shardwright.reading.rows.batch import OutputBatch
+from shardwright.reading.storage.faults import damage_reported
+from shardwright.reading.storage.retries import with_retries
 from shardwright.reading.stream import read_blocks
 
 # Each takes the folder, a split's name, its rows, and the schema as it is stored.
@@ -49,11 +55,12 @@ def export(
     """Write one split, or all. `destination` appears whole or not at all, in place of an earlier export."""
     write = _WRITERS[one_of("format", format, list(_WRITERS))]
     store, manifest = open_manifest(os.fspath(cache), version, storage_options)
-    splits = splits_of(store, manifest)
-    if split is not None:
-        splits = {split: splits[one_of("split", split, list(splits))]}
+    names = list(manifest.splits) if split is None else [one_of("split", split, list(manifest.splits))]
     if format in ("npy", "megatron"):
         check_tokens(manifest.schema, format)
+    require_checksum(manifest, f"the manifest of {store.location}")
+    manifest.splits = {name: [_checked(store, part) for part in manifest.splits[name]] for name in names}
+    splits = splits_of(store, manifest)
     # `datasets` refuses a whole folder for one empty split.
     written = {name: dataset for name, dataset in splits.items() if dataset} or splits
     stems = _file_stems(list(written))
@@ -67,6 +74,23 @@ def export(
         raise ShardwrightError(f"{destination} could not be written: {error.strerror or error}.") from None
     counts = {name: len(dataset) for name, dataset in splits.items()}
     return ExportResult(sum(counts.values()), counts, [str(path.relative_to(folder)) for path in files], size)
+
+
+def _checked(store: Store, part: Part | IndexedPart) -> Part | IndexedPart:
+    """A format 1 part is read once more, since only the whole file has a checksum."""
+    if isinstance(part, IndexedPart):
+        return part
+    name, last = f"{store.location}/{part.path}", b""
+
+    def read(start: int, stop: int) -> bytes:
+        nonlocal last
+        if len(last) != part.bytes:
+            last = with_retries(partial(store.read, part.path, start, stop), name)
+        # Some web servers answer a request for a range with the whole file.
+        return last[start:stop] if len(last) == part.bytes else last
+
+    with damage_reported(name):
+        return with_checksums(store, part, read)
 
 
 def _file_stems(splits: list[str]) -> dict[str, str]:

@@ -22,6 +22,8 @@ class Output(Settings):
     """A folder or an fsspec URL."""
     storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     """Passed to fsspec."""
+    compression: Literal["none", "lz4", "zstd"] = "none"
+    """Of the parts. Changing it rewrites them, and runs no step again."""
 
 
 class ClusterClass(Settings):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from shardwright.cache.layout import digest
-from shardwright.cache.manifest import Manifest, content_id
+from shardwright.cache.manifest import Manifest, Part, content_id
 from shardwright.cache.store import LocalStore, Store, open_store
 from shardwright.cache.versions import read_manifest
 from shardwright.columns.labels import LabelNames, class_labels
@@ -39,7 +39,7 @@ def open_dataset(
     columns: Iterable[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """A split of the cache at `path`, a folder or an fsspec URL. Only the manifest is read.
+    """A split of the cache at `path`, a folder or an fsspec URL. No row is read yet.
 
     `split` is a name, a slice such as `train[:10%]` or `train[100:200]`, or several joined by `+`.
     By default it is `train`, or the only split. `version` is by default the newest, and the dataset
@@ -76,24 +76,26 @@ def open_manifest(
 def splits_of(store: Store, manifest: Manifest) -> dict[str, Dataset]:
     content, tokens = content_id(manifest), _tokens(manifest)
     splits = {}
-    for name, parts in manifest.splits.items():
-        described = digest(content, name), manifest.schema, parts
-        local = isinstance(store, LocalStore)
-        blocks = LocalBlocks(store.location, *described) if local else RemoteBlocks(store, *described)
+    kind = LocalBlocks if isinstance(store, LocalStore) else RemoteBlocks
+    for name in manifest.splits:
+        blocks = kind(store, digest(content, name), manifest.schema, manifest.sections(name))
         splits[name] = _whole(blocks, store.location, tokens, manifest.label_names or {})
     return splits
 
 
 def _whole(blocks: Blocks, path: str, tokens: Tokens | None, label_names: LabelNames) -> Dataset:
-    return Dataset(Stored(blocks.edges), StoredRows(blocks, path, tokens, label_names=label_names))
+    return Dataset(
+        Stored(blocks.table.edges, blocks.table.has_runs),
+        StoredRows(blocks, path, tokens, label_names=label_names),
+    )
 
 
 def _check_sizes(store: Store, manifest: Manifest) -> None:
     """Reading past the end of a mapped file would kill the process."""
     parts, names = manifest.parts, manifest.schema.names
     if (
-        any(part.offset + sum(part.batch_bytes) > part.bytes for part in parts)
-        or sum(part.rows + part.bytes for part in parts) > MAX_LENGTH
+        any(isinstance(part, Part) and part.offset + sum(part.batch_bytes) > part.bytes for part in parts)
+        or sum(part.rows + part.bytes + part.decoded_bytes for part in parts) > MAX_LENGTH
         or len(set(names)) < len(names)
     ):
         raise ShardwrightError(

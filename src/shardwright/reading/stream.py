@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -16,6 +17,7 @@ from shardwright.reading.rows.block_pool import BlockPool
 _STRETCH_ROWS = 8192
 _ROW_BATCH_BYTES = 1 << 20
 _ROW_BATCH_ROWS = 1024
+_BLOCKS_AHEAD = 16
 
 
 def read_batches(
@@ -33,17 +35,18 @@ def read_batches(
     count = max(1, _STRETCH_ROWS // size)
     pool = BlockPool(order.memory)
 
-    def stretch(first: int) -> Ints:
-        some = numbers[first : first + count]
+    def stretch(first: int, stop: int) -> Ints:
+        some = numbers[first:stop]
         places = (np.arange(some.start, some.stop, some.step)[:, None] * size + np.arange(size)).ravel()
         ids = order.ids(positions.start + places[places < len(positions)] * positions.step, epoch)
         rows.expect(ids, pool)
         return ids
 
     try:
-        coming = stretch(0)
-        for first in range(0, len(numbers), count):
-            ids, coming = coming, stretch(first + count)
+        # The first batch comes alone, so that it does not wait for the blocks of a whole shuffle buffer.
+        coming = stretch(0, 1)
+        for first in range(1, len(numbers) + count, count):
+            ids, coming = coming, stretch(first, first + count)
             yield from rows.batches(ids, size, pool, shortcut)
     finally:
         pool.clear()
@@ -60,14 +63,19 @@ def read_rows(order: RowOrder, rows: RowLookup, positions: range, epoch: int = 0
 
 
 def read_blocks(order: RowOrder, rows: RowLookup) -> Iterator[OutputBatch]:
-    """A whole split block by block, which bounds the bytes of a batch however uneven its rows are.
+    """A whole split by blocks or runs, which bounds the bytes of a batch however uneven its rows are.
 
     An empty split gives one empty batch, which still has the columns.
     """
     edges, pool = order.edges(), BlockPool(0)
-    rows.expect(order.ids(edges[:-1], 0), pool)
+    coming: deque[Ints] = deque()
     try:
         for start, stop in pairwise(edges) if order.length else [(0, 0)]:
-            yield rows.fetch(order.ids(np.arange(start, stop), 0), pool)
+            coming.append(order.ids(np.arange(start, stop), 0))
+            rows.expect(coming[-1], pool)
+            if len(coming) > _BLOCKS_AHEAD:
+                yield rows.fetch(coming.popleft(), pool)
+        for ids in coming:
+            yield rows.fetch(ids, pool)
     finally:
         pool.clear()

@@ -117,7 +117,7 @@ class PartsFeed:
 
     @property
     def size(self) -> int:
-        return sum(part.bytes for by_split in self.outputs for out in by_split.values() for part in out.parts)
+        return sum(part.decoded_bytes for by in self.outputs for out in by.values() for part in out.parts)
 
     def send(self, pipeline: Pipeline, counter: ReadCounter) -> Iterator[None]:
         beat, progress = counter.workspace.heartbeat, counter.workspace.progress
@@ -126,7 +126,8 @@ class PartsFeed:
         removed = self.removal.step.removed_rows(self.removal.rows, counter.workspace) if self.removal else {}
         passed: dict[str, int] = {}
         for outputs in filter(None, self.outputs):
-            for batch in read_outputs(counter.workspace.store, outputs, decode_schema(self.schema)):
+            schema = decode_schema(self.schema)
+            for batch in read_outputs(counter.workspace.store, outputs, schema, counter.workspace.tick):
                 first = passed.get(batch.split, 0)
                 passed[batch.split] = first + len(batch)
                 progress.bytes_read += batch.table.nbytes

@@ -31,6 +31,15 @@ class SplitOutput(msgspec.Struct, omit_defaults=True):
         return sum(part.rows for part in self.parts)
 
 
+def without_checksums(outputs: dict[str, SplitOutput]) -> dict[str, SplitOutput]:
+    """For the key of the work that reads them, which must not change when a format 1 part gets checksums."""
+    replace = msgspec.structs.replace
+    return {
+        split: replace(output, parts=[replace(part, batch_checksums="") for part in output.parts])
+        for split, output in outputs.items()
+    }
+
+
 class Typing(msgspec.Struct, omit_defaults=True):
     """The types that a shard saw at one inference."""
 

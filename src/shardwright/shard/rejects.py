@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.cache.blobs import BlobWriter
+from shardwright.cache.blobs import BlobWriter, read_checked
 from shardwright.cache.manifest import Manifest, Rejects
 from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
@@ -84,7 +84,7 @@ def read_rejects(blobs: Sequence[Rejects], store: Store, tick: Callable[[], None
     """`file`, `line`, `reason` and `raw` of all that one shard set aside, in source order."""
     entries = []
     for blob in blobs:
-        for entry in map(json.loads, store.read(blob.path).splitlines()):
+        for entry in map(json.loads, read_checked(store, blob.path).splitlines()):
             entries.append(
                 {"file": blob.file, **entry, "line": entry["line"] and entry["line"] + blob.line_offset}
             )

@@ -49,6 +49,7 @@ class ShardTask(Task):
     inspect_only: int | None = None
     # To blank in the reasons of rejects, which are stored.
     secrets: frozenset[str] = frozenset()
+    compression: str = "none"
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
@@ -93,7 +94,7 @@ class ShardTask(Task):
             runners.append(
                 StepRunner(index, step, workspace, rejects, hints, self.settings.retries, inference)
             )
-        sink = Sink(workspace, with_lines=not self.stage.is_last)
+        sink = Sink(workspace, with_lines=not self.stage.is_last, compression=self.compression)
         pipeline = Pipeline(source_inference, runners, sink, settled=self.settled, wait=hints.last_attempt)
         if self.inspect_only is not None:
             pipeline.stop_after(self.inspect_only)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from shardwright.cache.parts import convert_part
 from shardwright.cache.store import Store
 from shardwright.columns.convert import conform_table
 from shardwright.columns.type_names import decode_schema
@@ -33,15 +34,41 @@ class WidenTask(Task):
     record: Record
     schema: str
     size: int = 0
+    compression: str = "none"
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         old, schema = self.record, decode_schema(self.schema)
         with open_workspace(self.store, heartbeat) as workspace:
-            sink = Sink(workspace, with_lines=False)
-            for batch in read_outputs(self.store, old.outputs, decode_schema(old.schema)):
+            sink = Sink(workspace, with_lines=False, compression=self.compression)
+            for batch in read_outputs(self.store, old.outputs, decode_schema(old.schema), workspace.tick):
                 sink.write(batch.holding(conform_table(batch.table, schema)))
             typings = [*old.typings[:-1], Typing(old.typings[-1].seen, schema_digest(schema))]
             record = msgspec.structs.replace(old, outputs=sink.close(), schema=self.schema, typings=typings)
+            save_record(self.store, record)
+        return record
+
+
+@dataclass
+class ConvertTask(Task):
+    """Give a finished shard's parts the checksums that format 1 lacks, or another compression."""
+
+    label: str
+    store: Store
+    record: Record
+    compression: str
+    size: int = 0
+
+    def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
+        schema, outputs = decode_schema(self.record.schema), {}
+        with open_workspace(self.store, heartbeat) as workspace:
+            heartbeat.enter(READING)
+            for split, output in self.record.outputs.items():
+                parts = [
+                    convert_part(self.store, part, schema, self.compression, workspace.tick)
+                    for part in output.parts
+                ]
+                outputs[split] = msgspec.structs.replace(output, parts=parts)
+            record = msgspec.structs.replace(self.record, outputs=outputs)
             save_record(self.store, record)
         return record
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.cache.blobs import BlobWriter
+from shardwright.cache.paged_blobs import read_range
 from shardwright.cache.parts import PartWriter, read_part
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
@@ -21,10 +22,10 @@ _LINE = np.dtype("<i8")
 
 
 class Sink:
-    def __init__(self, workspace: TaskWorkspace, *, with_lines: bool) -> None:
+    def __init__(self, workspace: TaskWorkspace, *, with_lines: bool, compression: str = "none") -> None:
         self.schema: pa.Schema | None = None
         self._workspace = workspace
-        self._with_lines = with_lines
+        self._with_lines, self._compression = with_lines, compression
         self._writers: dict[str, PartWriter] = {}
         self._lines: dict[str, BlobWriter] = {}
 
@@ -36,10 +37,12 @@ class Sink:
         elif not self.schema.equals(batch.table.schema):
             raise StepError(f"the steps gave two schemas:\n{self.schema}\nand\n{batch.table.schema}")
         if batch.split not in self._writers:
-            self._writers[batch.split] = PartWriter(workspace.store, self.schema, workspace.tick)
+            self._writers[batch.split] = PartWriter(
+                workspace.store, self.schema, workspace.tick, self._compression
+            )
             workspace.cleanup.callback(self._writers[batch.split].discard)
             if self._with_lines:
-                self._lines[batch.split] = workspace.new_blob()
+                self._lines[batch.split] = workspace.new_blob(paged=True)
         self._writers[batch.split].write(batch.table)
         if self._with_lines:
             self._lines[batch.split].write(batch.lines.astype(_LINE).tobytes())
@@ -52,26 +55,25 @@ class Sink:
         }
 
 
-def read_outputs(store: Store, outputs: Mapping[str, SplitOutput], schema: pa.Schema) -> Iterator[Batch]:
+def read_outputs(
+    store: Store,
+    outputs: Mapping[str, SplitOutput],
+    schema: pa.Schema,
+    tick: Callable[[], None] = lambda: None,
+) -> Iterator[Batch]:
     for split, output in outputs.items():
-        lines = _LineReader(store, output)
+        stop = 0
         for part in output.parts:
-            for table in read_part(store, part, schema):
-                yield Batch(table, lines.take(table.num_rows), split)
+            for table in read_part(store, part, schema, tick):
+                start, stop = stop, stop + table.num_rows
+                yield Batch(table, read_lines(store, output.lines, start, stop, tick), split)
 
 
-class _LineReader:
-    def __init__(self, store: Store, output: SplitOutput) -> None:
-        self._store, self._path, self._row = store, output.lines, 0
-
-    def take(self, rows: int) -> Lines:
-        self._row += rows
-        if not self._path:
-            return np.zeros(rows, np.int64)
-        return read_lines(self._store, self._path, self._row - rows, self._row)
-
-
-def read_lines(store: Store, path: str, start: int, stop: int) -> Lines:
-    """The source lines of these rows of an output."""
-    data = store.read(path, start * _LINE.itemsize, stop * _LINE.itemsize)
+def read_lines(
+    store: Store, path: str, start: int, stop: int, tick: Callable[[], None] = lambda: None
+) -> Lines:
+    """The source lines of these rows of an output; zeros if it has none stored."""
+    if not path:
+        return np.zeros(stop - start, np.int64)
+    data = read_range(store, path, start * _LINE.itemsize, stop * _LINE.itemsize, tick)
     return np.frombuffer(data, _LINE).astype(np.int64)

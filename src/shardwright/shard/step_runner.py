@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from shardwright.cache.blobs import read_checked
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.block import Block
 from shardwright.columns.observe import MixedValues, UnstorableValue
@@ -166,7 +167,7 @@ class StepRunner:
             self.notes.append(note)
 
     def asset(self, path: str) -> bytes:
-        return self.store.read(path)
+        return read_checked(self.store, path)
 
     def each_row(self, batch: Batch) -> Iterator[int]:
         at_row, first, lines = self._heartbeat.at_row, self._first, batch.lines.tolist()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from shardwright.cache.blobs import BlobWriter
+from shardwright.cache.paged_blobs import PagedBlobWriter
 from shardwright.cache.store import Store
 from shardwright.errors import ShardwrightError
 from shardwright.shard.heartbeat import Heartbeat
@@ -26,8 +27,8 @@ class TaskWorkspace:
     def tick(self) -> None:
         self.heartbeat.tick()
 
-    def new_blob(self) -> BlobWriter:
-        return self.cleanup.enter_context(BlobWriter(self.store, self.tick))
+    def new_blob(self, *, paged: bool = False) -> BlobWriter:
+        return self.cleanup.enter_context((PagedBlobWriter if paged else BlobWriter)(self.store, self.tick))
 
     def keep_blob(self, blob: BlobWriter) -> str:
         self.blobs.append(blob.keep())

@@ -53,7 +53,8 @@ class Workspace(Protocol):
     def tick(self) -> None:
         """Report progress. Work that does not call this within `run.stall_timeout` is stopped."""
 
-    def new_blob(self) -> BlobWriter: ...
+    def new_blob(self, *, paged: bool = False) -> BlobWriter:
+        """Read it back with `read_checked`, or if it is `paged`, by range with `read_range`."""
 
     def keep_blob(self, blob: BlobWriter) -> str:
         """Finish a blob and return its path. It is kept as long as this work's result is."""

@@ -33,6 +33,8 @@ class RowOrder(ABC):
         self.has_lanes: bool = any(child.has_lanes for child in children)
         # The bytes of blocks that are loaded for each byte of rows: above 1 after a filter.
         self.spread: float = max((child.spread for child in children), default=1)
+        # Whether `edges` are those of runs of blocks, as in a split whose index is too large to load.
+        self.has_runs: bool = any(child.has_runs for child in children)
         # The seed and buffer of each shuffle within, for a shuffle that takes their place.
         self.shuffles: tuple[tuple[int, int], ...] = sum((child.shuffles for child in children), ())
 

@@ -17,6 +17,7 @@ _LANES = (8, 24, 48, 96, 192, 384, 768)
 _BLOCKS_PER_LANE = 10
 _BLOCKS_PER_WINDOW = 2
 _KEPT_LAYOUTS = 4
+_BLOCK_BYTES = 1 << 20
 
 
 def shuffle(child: RowOrder, seed: int, buffer: int, row_bytes: int) -> RowOrder:
@@ -40,7 +41,7 @@ class Shuffle(RowOrder):
 
     def __init__(self, child: RowOrder, seed: int, buffer: int, row_bytes: int) -> None:
         super().__init__(child.length, child)
-        self._child = child
+        self._child, self._row_bytes = child, row_bytes
         # Shuffles within are undone for the sake of locality. Their seeds and buffers count here.
         self._base = child.gathered(0, self.end)
         self.shuffles = (*child.shuffles, (seed, buffer))
@@ -57,6 +58,8 @@ class Shuffle(RowOrder):
     @cached_property
     def _lanes(self) -> int:
         blocks = len(self._edges) - 1
+        if self._base.has_runs:  # A lane holds only some blocks of a run at a time.
+            blocks = min(self.end, self.end * self._row_bytes // _BLOCK_BYTES)
         most = min(blocks // _BLOCKS_PER_LANE, self._buffer * blocks // self.end // _BLOCKS_PER_WINDOW)
         return min(self.end, max(lanes for lanes in _LANES if lanes <= max(most, _LANES[0])))
 

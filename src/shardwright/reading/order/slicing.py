@@ -13,15 +13,16 @@ _SCATTERED_BYTES = 256 << 20
 class Stored(RowOrder):
     """Rows as they lie, in blocks with the given edges."""
 
-    def __init__(self, edges: Ints) -> None:
+    def __init__(self, edges: Ints, has_runs: bool = False) -> None:
         super().__init__(int(edges[-1]))
-        self._edges = edges
+        self._edges, self.has_runs = edges, has_runs
 
     def locate(self, positions: Ints, epochs: Keys) -> Ints:
         return positions
 
     def describe(self) -> object:
-        return self.length
+        # The same parts shuffle otherwise in format 1, which has no runs.
+        return ("runs", self.length) if self.has_runs else self.length
 
     def gathered(self, start: int, stop: int) -> RowOrder:
         return Slice(self, start, stop - start)

@@ -71,7 +71,7 @@ class Projection:
     """Some columns of one split: how to load their blocks, and what each costs in memory."""
 
     def __init__(self, blocks: Blocks, ahead: ReadAhead) -> None:
-        self._sizes, self.ahead = blocks.sizes, ahead
+        self._size, self.ahead = blocks.table.size, ahead
 
     def cost(self, index: int) -> int:
-        return int(self._sizes[index]) + _BLOCK_OVERHEAD
+        return self._size(index) + _BLOCK_OVERHEAD

@@ -43,14 +43,14 @@ class StoredRows(RowLookup):
         self._names = blocks.schema.names if names is None else names
         self._columns = [blocks.schema.get_field_index(name) for name in self._names]
         self._types = [blocks.schema.field(index).type for index in self._columns]
-        self._ends = blocks.edges[1:]
+        self._table = blocks.table
         # Ids are stored in 16 bits where they fit, and would wrap round at the first -100.
         self._narrow = [
             index
             for index, name in enumerate(self._names)
             if self._types[index] == _NARROW_IDS and (tokens is not None or name == "input_ids")
         ]
-        self.count, self.bytes = int(blocks.edges[-1]), int(blocks.sizes.sum())
+        self.count, self.bytes = int(self._table.edges[-1]), self._table.bytes
         self.path, self.tokens = path, tokens or Tokens()
         types = [_WIDE_IDS if index in self._narrow else arrow for index, arrow in enumerate(self._types)]
         self.schema = pa.schema(zip(self._names, types, strict=True))
@@ -65,7 +65,7 @@ class StoredRows(RowLookup):
 
     def expect(self, ids: Ints, pool: BlockPool) -> None:
         projection = self._projection(pool)
-        indices, _ = _distinct(self._ends.searchsorted(ids, "right"))
+        indices, _ = _distinct(self._table.locate(ids)[0])
         if pool.mapped and (held := [index for index in indices if pool.holds(projection, index)]):
             self._blocks.check(np.array(held))
         projection.ahead.expect([index for index in indices if not pool.holds(projection, index)])
@@ -75,15 +75,15 @@ class StoredRows(RowLookup):
         if len(ids) <= size or _rising(ids):
             yield from super().batches(ids, size, pool, shortcut)
             return
-        indices = self._ends.searchsorted(ids, "right")
+        indices, rows = self._table.locate(ids)
         distinct, which = _distinct(indices)
-        sizes = self._blocks.sizes[distinct]
+        sizes = self._table.sizes(np.array(distinct))
         if sizes.sum() > pool.capacity or sizes.max() * size > _OFFSET_LIMIT:
             middle = size * max(1, len(ids) // size // 2)
             yield from self.batches(ids[:middle], size, pool, shortcut)
             yield from self.batches(ids[middle:], size, pool, shortcut)
             return
-        picked = self._pick(distinct, which, ids - self._blocks.edges[indices], pool)
+        picked = self._pick(distinct, which, rows, pool)
         if shortcut and (finished := shortcut(picked, size)):
             yield from finished
             return
@@ -114,11 +114,10 @@ class StoredRows(RowLookup):
         return Picked(pool.blocks(self._projection(pool), distinct), which, rows, self._types)
 
     def _chunks(self, ids: Ints, pool: BlockPool) -> Iterator[list[Column | Lists]]:
-        indices = self._ends.searchsorted(ids, "right")
-        rows = ids - self._blocks.edges[indices]
+        indices, rows = self._table.locate(ids)
         dense = not pool.mapped or len(ids) == 1 or (indices[-1] - indices[0] + 1) * _DENSE_ROWS <= len(ids)
         if not (dense and _rising(ids)):
-            for start, stop in spans(self._blocks.sizes[indices], _CHUNK_BYTES):
+            for start, stop in spans(self._table.sizes(indices), _CHUNK_BYTES):
                 picked = self._pick(*_distinct(indices[start:stop]), rows[start:stop], pool)
                 yield picked.columns(0, stop - start)
             return

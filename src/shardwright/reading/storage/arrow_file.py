@@ -13,7 +13,9 @@ import pyarrow as pa
 import xxhash
 
 from shardwright.cache.store import Store
-from shardwright.reading.storage.blocks import Blocks, damage_reported
+from shardwright.reading.storage.block_table import BlockTable
+from shardwright.reading.storage.blocks import Blocks
+from shardwright.reading.storage.faults import damage_reported
 from shardwright.reading.storage.remote import REQUEST_BYTES
 from shardwright.reading.storage.retries import with_retries
 
@@ -37,7 +39,9 @@ class ArrowFileBlocks(Blocks):
             pa.field(field.name, pa.json_() if i in self._json else field.type, field.nullable)
             for i, field in enumerate(schema)
         ]
-        super().__init__(pa.schema(fields, schema.metadata), rows[self._numbers], sizes[self._numbers])
+        super().__init__(
+            pa.schema(fields, schema.metadata), BlockTable(rows[self._numbers], sizes[self._numbers])
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_file"}

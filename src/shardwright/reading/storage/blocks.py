@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from shardwright.cache.manifest import Part
+from shardwright.cache.manifest import Section
 from shardwright.cache.parts import decode_batch
-from shardwright.errors import ShardwrightError
-from shardwright.reading.order.base import Ints, edges_of
-
-REPAIR = "Copy the cache again, or run its job again."
+from shardwright.cache.store import Store
+from shardwright.reading.order.base import Ints
+from shardwright.reading.storage.block_table import BlockTable, LazyTable, PartTable, Place, table_of
+from shardwright.reading.storage.faults import damage_reported
 
 
 class Blocks(ABC):
     """The blocks of one split. Survives pickling and forking."""
 
-    def __init__(self, schema: pa.Schema, rows: Ints, sizes: Ints) -> None:
+    def __init__(self, schema: pa.Schema, table: BlockTable | LazyTable) -> None:
         self.schema = schema
-        self.edges = edges_of(rows)
-        self.sizes = sizes
+        self.table = table
 
     @abstractmethod
     def identity(self) -> str:
@@ -40,11 +37,11 @@ class Blocks(ABC):
     def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
         """Some columns of a block, checked, since Arrow follows offsets blindly.
 
-        A `mapped` block shares its memory with the node's other processes.
+        A `mapped` block shares its memory with the node's other processes, unless it is compressed.
         """
         with damage_reported(self.name(index)):
             batch = self._decode(index, mapped)
-            if batch.num_rows != self.edges[index + 1] - self.edges[index]:
+            if batch.num_rows != self.table.rows(index):
                 raise ValueError("a record batch has another number of rows than the manifest says")
             batch = batch.select(columns)
             batch.validate(full=True)
@@ -75,48 +72,24 @@ class ReadAhead:
 
 
 class PartBlocks(Blocks):
-    """Blocks whose places a manifest gives, so that no footer is read."""
+    """Blocks whose places a manifest or its index gives, so that no footer is read."""
 
-    def __init__(self, location: str, identity: str, schema: pa.Schema, parts: list[Part]) -> None:
-        rows = np.array([rows for part in parts for rows in part.batch_rows], np.int64)
-        super().__init__(
-            schema, rows, np.array([size for part in parts for size in part.batch_bytes], np.int64)
-        )
-        self._location, self._identity = location, identity
-        self._files = [(part.path, part.bytes) for part in parts]
-        counts = [len(part.batch_rows) for part in parts]
-        self._file_of = np.repeat(np.arange(len(parts)), counts)
-        starts = edges_of(self.sizes)
-        shifts = np.array([part.offset for part in parts], np.int64) - starts[edges_of(counts)[:-1]]
-        self._starts = starts[:-1] + shifts[self._file_of]
+    table: PartTable | LazyTable
+
+    def __init__(self, store: Store, identity: str, schema: pa.Schema, sections: list[Section]) -> None:
+        super().__init__(schema, table_of(store, sections))
+        self._store, self._identity = store, identity
 
     def identity(self) -> str:
         return self._identity
 
     def name(self, index: int) -> str:
-        return f"{self._location}/{self._files[self._file_of[index]][0]}"
-
-    def _place(self, index: int) -> tuple[str, int, int, int]:
-        """The path and size of a block's file, and its own start and size."""
-        path, size = self._files[self._file_of[index]]
-        return path, size, int(self._starts[index]), int(self.sizes[index])
+        return f"{self._store.location}/{self.table.place(index).path}"
 
     @abstractmethod
-    def _bytes(self, index: int, mapped: bool) -> bytes | pa.Buffer: ...
+    def _bytes(self, index: int, place: Place, mapped: bool) -> bytes | pa.Buffer: ...
 
     def _decode(self, index: int, mapped: bool) -> pa.RecordBatch:
-        return decode_batch(self._bytes(index, mapped), self.schema)
-
-
-@contextmanager
-def damage_reported(name: str) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise ShardwrightError(
-            f"{name} is missing. If `gc` has removed this version, open the cache again. Otherwise: {REPAIR}"
-        ) from None
-    except (ValueError, EOFError, OSError, pa.ArrowException) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise ShardwrightError(f"{name} cannot be read: {error.strerror}.") from None
-        raise ShardwrightError(f"{name} is damaged: {error}. {REPAIR}") from None
+        place = self.table.place(index)
+        data = self._bytes(index, place, mapped)
+        return decode_batch(self._store, place.path, data, place.checksum, self.schema)

@@ -10,10 +10,13 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from shardwright.cache.damage import DamagedFile
 from shardwright.cache.store import LocalStore
 from shardwright.errors import ShardwrightError
 from shardwright.reading.order.base import Ints
-from shardwright.reading.storage.blocks import REPAIR, PartBlocks
+from shardwright.reading.storage.block_table import Place
+from shardwright.reading.storage.blocks import PartBlocks
+from shardwright.reading.storage.faults import REPAIR
 from shardwright.reading.storage.mapping import file_range
 
 
@@ -51,20 +54,19 @@ class LocalBlocks(PartBlocks):
     def _real_paths(self) -> dict[str, str]:
         return {}
 
-    def _bytes(self, index: int, mapped: bool) -> pa.Buffer:
-        path, file_size, start, size = self._place(index)
+    def _bytes(self, index: int, place: Place, mapped: bool) -> pa.Buffer:
+        path, file_size, start, size, _ = place
         if path not in self._real_paths:
-            self._real_paths[path] = _resolved(self._location, path)
+            self._real_paths[path] = _resolved(self._store.location, path)
         with _opened(self._real_paths[path]) as (descriptor, found):
             self._check_size(path, found, file_size)
             return file_range(descriptor, start, size, mapped)
 
     def check(self, indices: Ints) -> None:
         # Touching a mapped page past the end of a file that has shrunk kills the process.
-        for file in set(self._file_of[indices].tolist()):
-            path, size = self._files[file]
+        for path, size in self.table.files(indices):
             try:
-                found = os.stat(f"{self._location}/{path}").st_size
+                found = os.stat(f"{self._store.location}/{path}").st_size
             except OSError:
                 continue  # A mapping outlives its file's name.
             self._check_size(path, found, size)
@@ -72,6 +74,6 @@ class LocalBlocks(PartBlocks):
     def _check_size(self, path: str, found: int, expected: int) -> None:
         if found != expected:
             fault = "cut short" if found < expected else "damaged"
-            raise ShardwrightError(
-                f"{self._location}/{path} is {fault}: it has {found:,} bytes, not {expected:,}. {REPAIR}"
+            raise DamagedFile(
+                self._store.location, path, f"is {fault}: it has {found:,} bytes, not {expected:,}"
             )

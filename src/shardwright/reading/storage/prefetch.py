@@ -12,7 +12,6 @@ from functools import partial
 import pyarrow as pa
 
 from shardwright.background import in_thread
-from shardwright.reading.order.base import Ints
 from shardwright.reading.storage.blocks import ReadAhead
 
 _PARALLEL = 12
@@ -23,9 +22,9 @@ _MAX_WAITING = 4096
 class Prefetcher(ReadAhead):
     """A load that fails raises only once its block is asked for."""
 
-    def __init__(self, load: Callable[[int], pa.RecordBatch], sizes: Ints, room: int) -> None:
+    def __init__(self, load: Callable[[int], pa.RecordBatch], size: Callable[[int], int], room: int) -> None:
         super().__init__(load)
-        self._sizes, self._room = sizes, max(room, _LEAST_ROOM)
+        self._size, self._room = size, max(room, _LEAST_ROOM)
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._expected: OrderedDict[int, None] = OrderedDict()
@@ -44,7 +43,7 @@ class Prefetcher(ReadAhead):
             with self._lock:
                 self._expected.pop(index, None)
                 if future := self._started.pop(index, None):
-                    self._room += int(self._sizes[index])
+                    self._room += self._size(index)
                 self._start_more()
         # Every wait within a load has its own limit.
         return future.result() if future else self._load(index)
@@ -64,7 +63,7 @@ class Prefetcher(ReadAhead):
             if len(self._started) >= _MAX_WAITING:
                 break
             index, _ = self._expected.popitem(last=False)
-            self._room -= int(self._sizes[index])
+            self._room -= self._size(index)
             self._running += 1
             future = self._started[index] = in_thread(partial(self._load, index), "read")
             future.add_done_callback(self._finished)

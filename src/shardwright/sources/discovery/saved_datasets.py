@@ -23,10 +23,12 @@ def is_saved_dataset(names: Collection[str]) -> bool:
 
 def cache_splits(tree: Tree, folder: str, storage_options: Mapping[str, Any]) -> Splits:
     """The parts of the newest version, in row order."""
+    from shardwright.cache.manifest import require_checksum
     from shardwright.cache.store import open_store
     from shardwright.cache.versions import read_manifest
 
-    manifest = read_manifest(open_store(tree.url(folder), storage_options))
+    manifest = read_manifest(store := open_store(tree.url(folder), storage_options))
+    require_checksum(manifest, f"the manifest of {store.location}")
     return {
         split: [(f"{folder}/{part.path}", Node(False, part.bytes, IMMUTABLE)) for part in parts]
         for split, parts in manifest.splits.items()

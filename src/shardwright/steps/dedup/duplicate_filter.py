@@ -48,7 +48,7 @@ class DuplicateFilter(GlobalFilter):
         for name, array in (("digests", stored), ("signatures", signatures)):
             if array is not None:
                 if (batch.split, name) not in self._blobs:
-                    self._blobs[batch.split, name] = context.new_blob()
+                    self._blobs[batch.split, name] = context.new_blob(paged=True)
                 self._blobs[batch.split, name].write(array.tobytes())
         self._rows[batch.split] += len(batch)
         return [batch]

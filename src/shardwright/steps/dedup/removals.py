@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from shardwright.cache import layout
+from shardwright.cache.blobs import read_checked
 from shardwright.steps.base import BarrierTask, Workspace
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.rows import Stretch
@@ -66,7 +65,5 @@ def _encode(removed: NDArray[np.bool_], workspace: Workspace) -> RemovedRows:
 def decode(removal: RemovedRows, workspace: Workspace) -> NDArray[np.int64]:
     if isinstance(removal, list):
         return np.array(removal, np.int64)
-    bitmap = workspace.store.read(removal)
-    if xxhash.xxh3_128_hexdigest(bitmap) != layout.checksum_of(removal):
-        raise OSError(f"{removal} in the cache is damaged: run again with --force")
+    bitmap = read_checked(workspace.store, removal)
     return np.flatnonzero(np.unpackbits(np.frombuffer(bitmap, np.uint8))).astype(np.int64)

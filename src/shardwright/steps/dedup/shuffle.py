@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardwright.cache.paged_blobs import read_range
 from shardwright.steps.base import BarrierTask, TaskRunner, Workspace
 from shardwright.steps.dedup.minhash import HASHES
 
@@ -61,10 +62,8 @@ class SortedBlob(NamedTuple):
 
 def read(workspace: Workspace, layout: str, part: BlobRange) -> Records:
     size = LAYOUTS[layout].itemsize
-    data = workspace.store.read(part.path, part.start * size, part.stop * size)
+    data = read_range(workspace.store, part.path, part.start * size, part.stop * size, workspace.tick)
     workspace.tick()
-    if len(data) != (part.stop - part.start) * size:
-        raise OSError(f"{part.path} in the cache is cut short: run again with --force")
     return np.frombuffer(data, LAYOUTS[layout])
 
 
@@ -109,7 +108,7 @@ def pack(
 def write(workspace: Workspace, chunks: Iterable[Records]) -> list[BlobRange]:
     """One blob of all the records, if there are any."""
     count = 0
-    with workspace.new_blob() as blob:
+    with workspace.new_blob(paged=True) as blob:
         for chunk in chunks:
             blob.write(chunk.tobytes())
             count += len(chunk)
