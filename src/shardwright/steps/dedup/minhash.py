@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from shardwright.columns.convert import Column
 from shardwright.columns.sizes import spans
+from shardwright.steps.dedup.symbols import SHORT_BYTES, SHORT_WORDS, hash_symbols
 from shardwright.steps.dedup.words import Positions, Words, hash_words
 from shardwright.steps.hashing import mix
 
@@ -43,9 +44,12 @@ def sign(column: Column, tick: Callable[[], None]) -> Signatures:
             data = memoryview(texts.buffers()[2] or b"").cast("B")
             for start, stop in spans(np.diff(edges), _CHUNK_BYTES, _CHUNK_TEXTS):
                 text = data[edges[start] : edges[stop]]
-                least = (
-                    _least_of_long(text, tick) if stop - start == 1 else _least(text, edges[start : stop + 1])
-                )
+                if len(text) > _CHUNK_BYTES:
+                    least = _least_of_long(text, tick)
+                else:
+                    own_edges = edges[start : stop + 1] - edges[start]
+                    least, counts = _least(text, own_edges)
+                    _add_symbols(least, text, own_edges, counts)
                 signatures[done + start : done + stop] = _densify(least)
                 tick()
         done += len(chunk)
@@ -59,22 +63,31 @@ def _least_of_long(text: memoryview, tick: Callable[[], None]) -> Words:
         size = min(len(text), _CHUNK_BYTES)
         while size < len(text) and text[size] & 0xC0 == 0x80:
             size += 1
-        np.minimum(least, _least(text[:size], np.array([0, size])), out=least)
+        np.minimum(least, _least(text[:size], np.array([0, size]))[0], out=least)
         text = text[size:]
         tick()
     return least
 
 
-def _least(text: memoryview, edges: Positions) -> Words:
-    """For each of the texts between `edges`, the least hash in each bin."""
-    words, firsts = hash_words(bytes(text), edges - edges[0])
+def _least(text: memoryview, edges: Positions) -> tuple[Words, Positions]:
+    """For each of the texts between `edges`, the least hash in each bin, and the number of words."""
+    words, firsts = hash_words(bytes(text), edges)
     counts = np.diff(firsts)
     grams = _grams(words, firsts, counts)
     places = np.repeat(np.arange(len(counts)) * HASHES, counts)
     places += (grams & np.uint64(HASHES - 1)).view(np.int64)
     least = np.full(len(counts) * HASHES, _EMPTY)
     np.minimum.at(least, places, grams)
-    return least.reshape(-1, HASHES)
+    return least.reshape(-1, HASHES), counts
+
+
+def _add_symbols(least: Words, text: memoryview, edges: Positions, counts: Positions) -> None:
+    """Mix a short text's symbols into all its bins, so that it agrees only with texts that have the same."""
+    if len(short := np.flatnonzero((counts < SHORT_WORDS) & (np.diff(edges) <= SHORT_BYTES))):
+        places = zip(edges[short].tolist(), edges[short + 1].tolist(), strict=True)
+        hashes = np.array([hash_symbols(str(text[start:stop], "utf-8")) for start, stop in places], np.uint64)
+        short, hashes = short[hashes != 0], hashes[hashes != 0]
+        least[short] ^= hashes[:, None] * (least[short] != _EMPTY)
 
 
 def _grams(words: Words, firsts: Positions, counts: Positions) -> Words:

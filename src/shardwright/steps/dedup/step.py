@@ -43,7 +43,8 @@ class Dedup(DuplicateFilter):
         self.threshold = settings.threshold if settings.method == "near" else None
 
     def fingerprint(self) -> object:
-        return [self._column, self.threshold]
+        # Signatures that were stored without the symbols of short texts must not be reused.
+        return [self._column, self.threshold, *([] if self.threshold is None else ["symbols"])]
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         require_columns(schema, [self._column])
