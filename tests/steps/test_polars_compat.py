@@ -18,15 +18,19 @@ def tree(sql):
 
 
 EXAMPLES = {
+    Op.ADD_INTERVAL: ["a + INTERVAL '1 day'", "a - INTERVAL '1 month'"],
     Op.ALIAS: ["a AS b"],
     Op.ARITHMETIC: ["a + b", "a - b", "a * b", "-a", "abs(a)"],
     Op.CASE: ["CASE WHEN a THEN b END"],
     Op.CAST: ["CAST(a AS INT)", "TRY_CAST(a AS INT)"],
     Op.COLUMN: ["a"],
+    Op.COMPARISON: [f"a {sign} b" for sign in ("=", "<", "<=", ">", ">=", "<=>")],
     Op.CONSTANT: ["1", "'x'"],
     Op.DIVIDE: ["a / b", "a % b"],
     Op.FIELD: ["a.b"],
+    Op.IN_LIST: ["a IN (1, 2)"],
     Op.INTEGER_DIVIDE: ["a // b"],
+    Op.LIST_CONTAINS: ["array_contains(a, b)"],
     Op.LIST_SUM: ["array_sum(a)"],
     Op.NULL_TEST: ["a IS NULL", "a IS NOT NULL"],
     Op.OTHER_ROWS: ["max(a)", "unnest(a)", "max(a) OVER (PARTITION BY b)"],
@@ -34,7 +38,7 @@ EXAMPLES = {
     Op.POWER: ["power(a, b)", "sqrt(a)"],
     Op.SEVERAL_COLUMNS: ["columns('a')"],
     Op.TEXT_SEARCH: ["a ~ 'x'"],
-    Op.OTHER: ["upper(a)", "a > b"],
+    Op.OTHER: ["upper(a)", "a AND b"],
 }
 
 

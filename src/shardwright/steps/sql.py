@@ -6,7 +6,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import pyarrow as pa
 from pydantic import Field
@@ -16,6 +16,7 @@ from shardwright.columns.labels import LabelNames
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.steps.base import Batch, Step, StepContext
+from shardwright.steps.expressions.spelling import backslash_note, was_corrected
 from shardwright.steps.user.settings import CallSettings
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ def _compile(sql: str, schema: pa.Schema) -> Program:
     return compile_expression(sql, schema)
 
 
+def _key_of(sql: str) -> object:
+    return [sql, "corrected"] if was_corrected(sql) else sql
+
+
 class _SqlStep(Step):
     _expressions: list[str]
 
@@ -38,6 +43,10 @@ class _SqlStep(Step):
 
         for sql in self._expressions:
             parse(sql)
+
+    def details(self, report: StepReport) -> dict[str, Any]:
+        notes = list(filter(None, map(backslash_note, self._expressions)))
+        return {"notes": notes} if notes else {}
 
     def apply(self, batch: Batch, context: StepContext) -> Iterator[Batch]:
         from shardwright.steps.expressions.program import RowFault
@@ -90,7 +99,7 @@ class SqlFilter(_SqlStep):
         self._expressions = [condition]
 
     def fingerprint(self) -> object:
-        return self._condition
+        return _key_of(self._condition)
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         found = _compile(self._condition, schema).type
@@ -117,7 +126,7 @@ class Add(_SqlStep):
         self._expressions = [_as_sql(value) for value in columns.values()]
 
     def fingerprint(self) -> object:
-        return list(self._columns())
+        return [(name, _key_of(sql)) for name, sql in self._columns()]
 
     def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
         for name, sql in self._columns():

@@ -1,1 +1,1 @@
-"""SQL expressions, run by polars one row at a time. Importing a module here imports polars."""
+"""SQL expressions, run by polars one row at a time. Every module here but `spelling` imports polars."""

@@ -23,14 +23,14 @@ from shardwright.steps.expressions.polars_compat import (
     to_tree,
     walk,
 )
-
-_TOKEN = re.compile(
-    r"""(?P<comment>--[^\n]*|/\*.*?\*/)
-      | (?P<quoted>[eE]'(?:\\.|[^'\\]|'')*'|'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|\$\$.*?\$\$)
-      | (?P<word>[^\W\d]\w*)
-      | (?P<number>(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][+-]?\d+)?)""",
-    re.VERBOSE | re.DOTALL,
+from shardwright.steps.expressions.spelling import (
+    for_polars,
+    interval_literals,
+    operator_advice,
+    refuse_python_habits,
+    without_text,
 )
+
 # polars reads the clock while it parses, so these leave only a constant in the expression.
 _CLOCK = re.compile(r"\b(current_(date|time|timestamp)|localtime|localtimestamp)\b|\b(now|today)\s*\(")
 _RANDOM = re.compile(r"\b(rand|random|uuid|gen_random_uuid)\s*\(")
@@ -41,7 +41,7 @@ _OTHER_ROWS = re.compile(r"\bselect\b|\)\s*over\b")
 def parse(sql: str) -> Node:
     """Raises JobError for anything but one expression over one row."""
     require_known_polars()
-    bare = _TOKEN.sub(_without_text, sql).lower()
+    bare = without_text(sql)
     if _CLOCK.search(bare):
         raise JobError(f"{sql!r} reads the clock, so no two runs would agree. Write the date itself.")
     if _RANDOM.search(bare):
@@ -50,13 +50,16 @@ def parse(sql: str) -> Node:
         raise _not_row_by_row(sql)
     if _EQUALS_NULL.search(bare):
         raise JobError(f"{sql!r} compares with NULL, which is never true. Write IS NULL or IS NOT NULL.")
-    spelt = _TOKEN.sub(_with_float_literals, sql)
+    refuse_python_habits(sql)
+    spelt = for_polars(sql)
     try:
         tree = to_tree(pl.sql_expr(spelt))
         for node in walk(tree):
             _try_pattern(node)
     except POLARS_ERRORS as error:
-        raise JobError(f"{sql!r} is not an SQL expression that polars knows: {reason(error)}") from None
+        raise JobError(
+            f"{sql!r} is not an SQL expression that polars knows: {reason(error)}{operator_advice(sql)}"
+        ) from None
     if any(op_of(node) is Op.SEVERAL_COLUMNS for node in walk(tree)):
         raise JobError(f"{sql!r} stands for several columns. Name each one.")
     if op_of(tree) is Op.ALIAS and not _parses(f"({spelt}\n)"):
@@ -72,6 +75,11 @@ def parse(sql: str) -> Node:
             f"{sql!r} would guess a date format from other rows. Give the format, as in "
             "DATE(day, '%Y-%m-%d') or STRPTIME(time, '%Y-%m-%d %H:%M:%S')."
         )
+    for literal in interval_literals(sql):
+        if _has_wrapped(literal, tree):
+            raise JobError(
+                f"{sql!r} overflows in {literal}: past 292 years, one can only be added to a time."
+            )
     require_no_hidden_arithmetic(sql, tree)
     return tree
 
@@ -84,24 +92,23 @@ def require_row_by_row(sql: str, expression: pl.Expr, schema: pl.Schema) -> None
         raise _not_row_by_row(sql)
 
 
-def _without_text(token: re.Match[str]) -> str:
-    return "''" if token["quoted"] else " " if token["comment"] else token[0]
-
-
-def _with_float_literals(token: re.Match[str]) -> str:
-    """polars takes 0.5 for a decimal, whose arithmetic rounds to the literal's digits."""
-    if not token["number"]:
-        return token[0]
-    number = token["number"].replace("_", "")
-    return f"{number}0e0" if "." in number and "e" not in number.lower() else number
-
-
 def _parses(sql: str) -> bool:
     try:
         pl.sql_expr(sql)
     except POLARS_ERRORS:
         return False
     return True
+
+
+def _has_wrapped(interval: str, tree: Node) -> bool:
+    """polars keeps an interval as it is written after `time +`, and elsewhere in 64 bits of nanoseconds."""
+    if not _parses(interval) or to_tree(pl.sql_expr(interval)) not in walk(tree, into_lambdas=True):
+        return False
+    start = "TIMESTAMP '1970-01-01 00:00:00'"
+    true, held = (
+        pl.sql_expr(f"CAST({sum} AS BIGINT)") for sum in (f"{start} + {interval}", f"{interval} + {start}")
+    )
+    return bool(pl.select((true - held).abs() > 1).item())
 
 
 def _try_pattern(node: Node) -> None:

@@ -28,16 +28,20 @@ INT128 = pl.Int128
 class Op(Enum):
     """What a node does, as far as we treat it specially."""
 
+    ADD_INTERVAL = auto()
     ALIAS = auto()
     ARITHMETIC = auto()
     CASE = auto()
     CAST = auto()
     COLUMN = auto()
+    COMPARISON = auto()
     CONSTANT = auto()
     DIVIDE = auto()
     FIELD = auto()
+    IN_LIST = auto()
     INTEGER_DIVIDE = auto()
     LAMBDA_ARGUMENT = auto()
+    LIST_CONTAINS = auto()
     LIST_SUM = auto()
     NULL_TEST = auto()
     OTHER_ROWS = auto()
@@ -63,6 +67,9 @@ _BY_KIND = {
 # By the start of what `_function` gives.
 _BY_FUNCTION = {
     "Pow": Op.POWER,
+    "Sql.IsIn": Op.IN_LIST,
+    "ListExpr.Contains": Op.LIST_CONTAINS,
+    "TemporalExpr.OffsetBy": Op.ADD_INTERVAL,
     "Sql.Binary.IntDiv": Op.INTEGER_DIVIDE,
     "StructExpr.FieldByName": Op.FIELD,
     "ListExpr.Sum": Op.LIST_SUM,
@@ -70,6 +77,9 @@ _BY_FUNCTION = {
     "StringExpr.Strptime": Op.PARSE_TIME,
     **dict.fromkeys(["Plus", "Minus", "Multiply", "Sql.Binary.Mul", "Abs", "Negate"], Op.ARITHMETIC),
     **dict.fromkeys(["TrueDivide", "Sql.Binary.Div", "Sql.Binary.Rem"], Op.DIVIDE),
+    **dict.fromkeys(
+        ["Eq", "NotEq", "EqValidity", "NotEqValidity", "Lt", "LtEq", "Gt", "GtEq"], Op.COMPARISON
+    ),
     **dict.fromkeys(["Boolean.IsNull", "Boolean.IsNotNull"], Op.NULL_TEST),
 }
 # Where each kind of node keeps its inputs. A Function has a list of them.
@@ -85,6 +95,10 @@ _INPUT_KEYS: dict[str, tuple[str | int, ...]] = {
 _PROBES = {
     **dict.fromkeys(["a + b", "a - b", "a * b", "-a", "abs(a)"], Op.ARITHMETIC),
     **dict.fromkeys(["a / b", "a % b"], Op.DIVIDE),
+    "a = b": Op.COMPARISON,
+    "a IN (1, 2)": Op.IN_LIST,
+    "array_contains(a, b)": Op.LIST_CONTAINS,
+    "a + INTERVAL '1 day'": Op.ADD_INTERVAL,
     "a // b": Op.INTEGER_DIVIDE,
     "power(a, b)": Op.POWER,
     "array_sum(a)": Op.LIST_SUM,
@@ -195,7 +209,7 @@ def overflowed_bits(error: BaseException) -> int | None:
 
 def reason(error: BaseException) -> str:
     """polars' message without its query plan and its advice on the Python API."""
-    return str(error).strip().split("\n\n")[0].replace("\n", " ")
+    return str(error).strip().split("\n\n")[0].replace("\n", " ").partition(" Hint: ")[0]
 
 
 def _unknown_form(sql: str) -> ShardwrightError:

@@ -17,6 +17,7 @@ from shardwright.columns.shape import JSON, Shape, column_type
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
 from shardwright.steps.base import require_columns
+from shardwright.steps.expressions.comparisons import align_comparison
 from shardwright.steps.expressions.parsing import parse, require_row_by_row
 from shardwright.steps.expressions.polars_compat import (
     INT128,
@@ -37,6 +38,8 @@ from shardwright.steps.expressions.polars_compat import (
     to_expression,
     to_tree,
 )
+from shardwright.steps.expressions.spelling import chained_comparison, has_chain, operator_advice
+from shardwright.steps.expressions.time_arithmetic import OUT_OF_RANGE, guard_times
 
 # A column of ones, which also gives the frame its height when the expression uses no other.
 _ONES = "shardwright ones"
@@ -63,6 +66,7 @@ class Program:
         self._sql = sql
         self._schema = schema
         tree = parse(sql)
+        self._has_chain = has_chain(sql)
         self._used = list(dict.fromkeys(to_expression(tree).meta.root_names()))
         try:
             require_columns(schema, self._used)
@@ -78,13 +82,14 @@ class Program:
         tree = self._reach_into_json(tree, as_text=False)
         try:
             self._empty = self._frame(schema.empty_table())
-            self._expression = self._widened(self._guard(tree), tree)
+            self._expression = self._widened(guard_times(self._guard(tree), self._type_of), tree)
             result = self._evaluate(self._empty)
             require_row_by_row(sql, self._expression, self._empty.schema)
         except (*POLARS_ERRORS, pa.ArrowException) as error:
             types = ", ".join(f"{name} is {type_name(schema.field(name).type)}" for name in self._used)
             raise StepError(
                 f"{sql!r} cannot be worked out{f' ({types})' * bool(types)}: {reason(error)}"
+                f"{operator_advice(sql)}"
             ) from None
         shape = Shape()
         observe_array(shape, result, lambda index: 0)
@@ -98,6 +103,8 @@ class Program:
         except POLARS_ERRORS as error:
             bits = overflowed_bits(error)
             cause = f"an integer overflows {bits} bits. Cast it to DOUBLE first." if bits else reason(error)
+            if OUT_OF_RANGE in cause:
+                cause = "a time or an interval overflows 64 bits, which in nanoseconds is at 292 years."
             raise RowFault(f"{self._sql!r} fails: {cause}") from None
 
     def _evaluate(self, frame: pl.DataFrame) -> Column:
@@ -138,9 +145,10 @@ class Program:
         types = [self._type_of(child) for child in inputs_of(node)]
         op = op_of(node)
         if lambda_of(node) is not None:
-            # A lambda that does not fit its list fails here, as it was written.
-            self._empty.with_columns(to_expression(node).alias(_ONES))
             self._guard_lambda(node, types)
+            # A lambda that does not fit its list fails here.
+            self._empty.with_columns(to_expression(node).alias(_ONES))
+        self._guard_comparison(node, types)
 
         def taking(*changed: pl.Expr) -> pl.Expr:
             set_inputs(node, [to_tree(expression) for expression in changed])
@@ -167,16 +175,26 @@ class Program:
             return to_tree(taking(inputs[0], inputs[1] * pl.col(_ONES)))
         return node
 
+    def _guard_comparison(self, node: Node, types: list[pl.DataType]) -> None:
+        # Only the types tell `a = b = c` on numbers from `a > 1 = flag`.
+        is_mixed = pl.Boolean in types and any(dtype not in (pl.Boolean, pl.Null) for dtype in types)
+        if self._has_chain and op_of(node) is Op.COMPARISON and is_mixed:
+            raise StepError(chained_comparison(self._sql))
+        align_comparison(self._sql, node, types)
+
     def _guard_lambda(self, node: Node, input_types: list[pl.DataType]) -> None:
         """If `node` applies a lambda to each item of a list, make an overflow in that lambda fail."""
         if (body := lambda_of(node)) is not None and isinstance(input_types[0], pl.List | pl.Array):
-            set_lambda(node, self._guard_in_lambda(body, input_types[0].inner))
+            item_type = input_types[0].inner
+            body = self._guard_in_lambda(body, item_type)
+            set_lambda(node, guard_times(body, lambda part: self._type_of(_with_null_item(part, item_type))))
 
     def _guard_in_lambda(self, node: Node, item_type: Any) -> Node:
         """Results keep the type that polars gives them, so that a list of token ids stays narrow."""
         set_inputs(node, [self._guard_in_lambda(child, item_type) for child in inputs_of(node)])
         types = [self._type_of(_with_null_item(child, item_type)) for child in inputs_of(node)]
         self._guard_lambda(node, types)
+        self._guard_comparison(node, types)
         if not (wide := _wide_inputs(node, types)):
             return node
         dtype = self._type_of(_with_null_item(node, item_type))
