@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardwright.columns.nanoseconds import as_counts, holds_nanoseconds
+
 _IGNORE_ZONES = "PYARROW_IGNORE_TIMEZONE"
 
 
@@ -17,7 +19,9 @@ def from_python(values: Sequence[Any], arrow: pa.DataType | None = None) -> pa.A
     """`pa.array`, without the environment variable, set by pandera, that makes it drop time zones."""
     before = os.environ.pop(_IGNORE_ZONES, None)
     try:
-        return pa.array(values, arrow)
+        return pa.array(
+            as_counts(values) if arrow is not None and holds_nanoseconds(arrow) else values, arrow
+        )
     finally:
         if before is not None:
             os.environ[_IGNORE_ZONES] = before

@@ -10,15 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.buffers import from_python
+from shardwright.columns.nanoseconds import exact_values, holds_nanoseconds
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.shape import JSON
+from shardwright.columns.tensors import as_nested_lists
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+FAR_AND_FINE = (
+    "it has both nanoseconds and dates outside the years 1677 to 2262, and no timestamp type holds both. "
+    "Declare it as timestamp[us] in source.types, which drops the nanoseconds."
+)
 
 
 def to_values(column: Column) -> list[Any]:
     """Python values; those of a JSON column as they were written."""
-    values: list[Any] = column.to_pylist()
+    values: list[Any] = exact_values(column) if holds_nanoseconds(column.type) else column.to_pylist()
     if isinstance(column.type, pa.JsonType):
         values = json.loads(f"[{','.join('null' if text is None else text for text in values)}]")
     return values
@@ -83,12 +90,17 @@ def conform(column: Column, arrow: pa.DataType) -> Column:
         return column
     if isinstance(column, pa.ChunkedArray):
         return pa.chunked_array([conform(chunk, arrow) for chunk in column.chunks], arrow)
-    if pa.types.is_null(column.type):
+    if column.null_count == len(column):
         return pa.nulls(len(column), arrow)
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        return conform(as_nested_lists(column), arrow)
     if arrow == JSON and isinstance(column.type, pa.JsonType):
         return JSON.wrap_array(column.storage.cast(pa.string()))
     if arrow == JSON:
-        return from_values(column.to_pylist(maps_as_pydicts="strict"), JSON)
+        is_fine = holds_nanoseconds(column.type)
+        return from_values(
+            exact_values(column) if is_fine else column.to_pylist(maps_as_pydicts="strict"), JSON
+        )
     if pa.types.is_dictionary(column.type):
         return conform(column.dictionary_decode(), arrow)
     if isinstance(column.type, pa.BaseExtensionType):
@@ -103,11 +115,18 @@ def conform(column: Column, arrow: pa.DataType) -> Column:
         np.cumsum(column.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
         items = conform(column.flatten(), arrow.value_type)
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, type=arrow, mask=mask)
+    if pa.types.is_fixed_size_list(arrow) and pa.types.is_fixed_size_list(column.type) and arrow.list_size:
+        items = column.values.slice(column.offset * arrow.list_size, len(column) * arrow.list_size)
+        if (held := column.flatten()).null_count == len(held):  # What lies under a null list does not count.
+            items = pa.nulls(len(items))
+        return pa.FixedSizeListArray.from_arrays(conform(items, arrow.value_type), type=arrow, mask=mask)
     try:
         # Inference has shown that these integers are exact as floats; Arrow's own test stops at 2**53.
         return column.cast(arrow, safe=not pa.types.is_floating(arrow))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise UnstorableValue(str(error)) from None
+        raise UnstorableValue(
+            FAR_AND_FINE if "out of bounds timestamp" in str(error) else str(error)
+        ) from None
 
 
 def can_widen(old: pa.DataType, new: pa.DataType) -> bool:

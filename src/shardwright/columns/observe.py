@@ -16,11 +16,13 @@ import pyarrow as pa
 from shardwright.columns import shape as kinds
 from shardwright.columns.buffers import from_python, is_valid, to_numpy
 from shardwright.columns.shape import Shape, kind_of
+from shardwright.columns.tensors import as_nested_lists
 
 # From a value's index to its line. Asked only when a shape grows, which is rare.
 LineOf = Callable[[int], int]
 
 _FLOAT_EXACT = 2**53
+_NANOSECONDS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3}
 _BASES = ((bool, kinds.BOOL), (int, kinds.INT), (float, kinds.FLOAT), (str, kinds.STRING))
 
 
@@ -98,12 +100,14 @@ def _infer(values: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
         raise UnstorableValue("Arrow has no type for a time of day with a zone: make it a datetime or text")
     try:
         arrow = from_python(values).type
-        # Arrow takes pandas' times for Python's, and cuts off their nanoseconds.
+        # Arrow takes pandas' times and ours for Python's, and cuts off their nanoseconds.
         if pa.types.is_timestamp(arrow):
             unit = "ns" if hasattr(values[0], "nanosecond") else arrow.unit
             arrow = pa.timestamp(unit, "UTC" if len(zones) > 1 else arrow.tz)
         elif pa.types.is_duration(arrow) and hasattr(values[0], "nanoseconds"):
             arrow = pa.duration("ns")
+        elif pa.types.is_time(arrow) and hasattr(values[0], "nanosecond"):
+            arrow = pa.time64("ns")
         return from_python(values, arrow)
     except (pa.ArrowException, TypeError, OverflowError):
         raise UnstorableValue(f"a value of type {name} cannot be stored: convert it first") from None
@@ -141,7 +145,7 @@ def _observe_objects(shape: Shape, objects: Sequence[dict[Any, Any]], line_of: L
 
 
 def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: LineOf, depth: int = 0) -> None:
-    """Add an Arrow column to `shape`. It counts by its declared type, even if it holds only nulls."""
+    """Add an Arrow column to `shape`."""
     if kinds.UNTYPED in shape.kinds:
         return
     if isinstance(array, pa.ChunkedArray):
@@ -156,13 +160,17 @@ def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: Line
     if pa.types.is_dictionary(arrow):
         observe_array(shape, array.dictionary_decode(), line_of, depth)
         return
+    if isinstance(arrow, pa.FixedShapeTensorType):
+        observe_array(shape, as_nested_lists(array), line_of, depth)
+        return
     is_kept = arrow == pa.uuid() or (isinstance(arrow, pa.JsonType) and not depth)
     if isinstance(arrow, pa.BaseExtensionType) and not is_kept:
         observe_array(shape, array.storage, line_of, depth)
         return
     kind = _kind_of_type(arrow)
-    if kind not in shape.kinds:
-        shape.kinds[kind] = line_of(_first_valid(array))
+    seen = kind if array.null_count < len(array) else kinds.ONLY_NULLS + kind
+    if seen not in shape.kinds:
+        shape.kinds[seen] = line_of(_first_valid(array))
     if kind == kinds.OBJECT:
         for field, child in zip(arrow, array.flatten(), strict=True):
             known = shape.fields.get(field.name) or shape.field(field.name, line_of(_first_valid(child)))
@@ -172,6 +180,8 @@ def observe_array(shape: Shape, array: pa.Array | pa.ChunkedArray, line_of: Line
         observe_array(shape.items(), array.flatten(), item_line, depth + 1)
     elif arrow in (pa.int64(), pa.uint64()):
         _observe_wide_integers(shape, array, line_of)
+    elif pa.types.is_timestamp(arrow) and len(array):
+        _observe_timestamps(shape, array, line_of)
 
 
 def _kind_of_type(arrow: pa.DataType) -> str:
@@ -197,6 +207,16 @@ def _first_valid(array: pa.Array) -> int:
 def _parent_index(lists: pa.Array, index: int) -> int:
     ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
     return max(0, min(int(np.searchsorted(ends, index, side="right")), len(lists) - 1))
+
+
+def _observe_timestamps(shape: Shape, array: pa.Array, line_of: LineOf) -> None:
+    counts = to_numpy(array, np.int64, 0)
+    if array.type.unit == "ns":
+        flag, found = kinds.NEEDS_NANOSECONDS, counts % 1000 != 0
+    else:
+        flag, found = kinds.PAST_NANOSECONDS, np.abs(counts) > 2**63 // _NANOSECONDS_IN[array.type.unit]
+    if found.any():
+        _note(shape, flag, line_of, int(np.argmax(found)))
 
 
 def _observe_wide_integers(shape: Shape, array: pa.Array, line_of: LineOf) -> None:

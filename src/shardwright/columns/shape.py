@@ -29,9 +29,14 @@ UNTYPED = "json"
 CELL_BOOL, CELL_INT, CELL_FLOAT, CELL_TEXT = "cell_bool", "cell_int", "cell_float", "cell_text"
 # Flags on integers: one that no float64 equals, and one that only uint64 holds.
 INEXACT, PAST_INT64 = "inexact", "past_int64"
+# Flags on timestamps: one outside the years 1677 to 2262 that nanoseconds span, and one that needs them.
+PAST_NANOSECONDS, NEEDS_NANOSECONDS = "past_ns", "needs_ns"
+# `null:float` is an Arrow column of that kind with only nulls. It counts only where no value has been seen.
+ONLY_NULLS = "null:"
 # `list:768` is a list of that fixed size.
 FIXED_LIST = "list:"
 
+_FLAGS = {INEXACT, PAST_INT64, PAST_NANOSECONDS, NEEDS_NANOSECONDS}
 _PLAIN = {BOOL: pa.bool_(), INT: pa.int64(), FLOAT: pa.float64(), STRING: pa.string()}
 _PLAIN_KINDS = {arrow: kind for kind, arrow in _PLAIN.items()}
 _CELLS = {CELL_BOOL: BOOL, CELL_INT: INT, CELL_FLOAT: FLOAT, CELL_TEXT: STRING}
@@ -79,12 +84,13 @@ class Shape(msgspec.Struct, omit_defaults=True):
         """If only JSON can hold this column, whatever follows, keep just the line that made it so."""
         if UNTYPED in self.kinds and len(self.kinds) == 1:
             return
-        if column_type(self) == JSON and not self._has_cells():
+        if column_type(self) == JSON and not self._may_resolve():
             self.kinds, self.item, self.fields = {UNTYPED: first_json_line(self)}, None, {}
 
-    def _has_cells(self) -> bool:
-        # A later cell can still turn the cells into text, which may resolve the conflict.
-        return UNTYPED not in self.kinds and not self.kinds.keys().isdisjoint(_CELLS)
+    def _may_resolve(self) -> bool:
+        # A later cell can still turn the cells into text, and a first value outranks any nulls.
+        has_cells = UNTYPED not in self.kinds and not self.kinds.keys().isdisjoint(_CELLS)
+        return has_cells or all(kind.startswith(ONLY_NULLS) for kind in self.kinds)
 
     def until(self, line: int) -> Shape:
         """This shape as it was after `line`."""
@@ -147,8 +153,15 @@ def _resolve_leaf(kinds: tuple[str, ...]) -> pa.DataType | None:
 
 
 def _resolve_any(shape: Shape) -> pa.DataType | None:
-    kinds = _read_cells(set(shape.kinds))
-    flags = kinds & {INEXACT, PAST_INT64}
+    if kinds := {kind for kind in shape.kinds if not kind.startswith(ONLY_NULLS)}:
+        return _resolve_kinds(_read_cells(kinds), shape)
+    declared = {kind.removeprefix(ONLY_NULLS) for kind in shape.kinds}
+    found = _resolve_kinds(declared, shape)
+    return pa.null() if found is None and len(declared) > 1 else found
+
+
+def _resolve_kinds(kinds: set[str], shape: Shape) -> pa.DataType | None:
+    flags = kinds & _FLAGS
     kinds -= flags
     if not kinds:
         return pa.null()
@@ -178,6 +191,11 @@ def _read_cells(kinds: set[str]) -> set[str]:
     return others | {_CELLS[cell] for cell in cells}
 
 
+def _as_decimal(integer: pa.DataType) -> pa.DataType:
+    """With the digits of the type's largest value. Arrow's own promotion gives int64 one too few."""
+    return pa.decimal128(len(str(2 ** (integer.bit_width - pa.types.is_signed_integer(integer)))))
+
+
 def _widest(leaves: list[pa.DataType], flags: set[str]) -> pa.DataType | None:
     if len(leaves) == 1:
         return leaves[0]
@@ -189,6 +207,12 @@ def _widest(leaves: list[pa.DataType], flags: set[str]) -> pa.DataType | None:
         return None if PAST_INT64 in flags else pa.int64()
     if all(pa.types.is_timestamp(leaf) and leaf.tz for leaf in leaves) and len({t.tz for t in leaves}) > 1:
         leaves = [pa.timestamp(leaf.unit, "UTC") for leaf in leaves]
+    if flags & {PAST_NANOSECONDS, NEEDS_NANOSECONDS} == {PAST_NANOSECONDS}:
+        leaves = [
+            pa.timestamp("us", t.tz) if pa.types.is_timestamp(t) and t.unit == "ns" else t for t in leaves
+        ]
+    if any(map(pa.types.is_decimal, leaves)):
+        leaves = [_as_decimal(leaf) if pa.types.is_integer(leaf) else leaf for leaf in leaves]
     families = (pa.types.is_timestamp, pa.types.is_duration, pa.types.is_decimal, pa.types.is_time)
     if any(all(map(in_family, leaves)) for in_family in (*families, pa.types.is_date, pa.types.is_map)):
         try:

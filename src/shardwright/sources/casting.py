@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.columns.convert import Column, from_values, to_values
+from shardwright.columns.nanoseconds import with_unit
 from shardwright.columns.shape import JSON
 from shardwright.errors import excerpt
 from shardwright.job.type_spelling import TypeSpelling, parse_type
@@ -178,7 +179,10 @@ def _by_arrow(value: Any, arrow: pa.DataType) -> pa.Scalar:
             raise ValueError
     elif pa.types.is_duration(arrow) and not isinstance(value, int | timedelta):
         value = _as_integer(value, pa.int64())
+    # Arrow would take a time with nanoseconds for one of Python's, and cut them off.
     scalar = pa.scalar(value)
+    if getattr(arrow, "unit", None) == "ns" and hasattr(scalar.type, "unit"):
+        scalar = from_values([value], with_unit(scalar.type, "ns"))[0]
     fitted = scalar.cast(arrow)
     if pa.types.is_timestamp(scalar.type) and fitted.cast(scalar.type) != scalar:
         raise ValueError

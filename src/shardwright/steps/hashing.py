@@ -88,7 +88,7 @@ def _hash_valid(array: pa.Array, read_text: bool) -> Hashes:
         lengths = array.value_lengths().to_numpy()
         return _hash_lists(hash_column(array.flatten(), read_text=read_text), lengths)
     if pa.types.is_map(arrow):
-        return _hash_values([dict(pairs) for pairs in array.to_pylist()], read_text)
+        return _hash_values([dict(pairs) for pairs in to_values(array)], read_text)
     if pa.types.is_temporal(arrow) and not pa.types.is_interval(arrow):
         return _hash_times(array)
     return _hash_values(array.to_pylist(), read_text)
