@@ -19,6 +19,7 @@ from shardwright.shard.records import BUILD_VERSION
 from shardwright.shard.stages import Stage, make_stages
 from shardwright.sources.cutting import cut
 from shardwright.sources.discovery.listing import list_files
+from shardwright.sources.formats.detection import FORMAT_BY_NAME, format_by_ending
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps
@@ -79,11 +80,21 @@ class Plan:
     def source_key(self) -> str:
         return layout.digest(BUILD_VERSION, self.job.source.model_dump(exclude={"paths", "storage_options"}))
 
+    def reader_revisions(self, file: SourceFile) -> list[tuple[str, int]]:
+        """Of the formats that it may have, by its name. Those that were never revised are in no key."""
+        named = format_by_ending(file.name) or FORMAT_BY_NAME.get(self.job.source.format or "")
+        formats = [named] if named else FORMAT_BY_NAME.values()
+        return [(format.name, format.revision) for format in formats if format.revision]
+
     @cached_property
     def settings(self) -> dict[str, str]:
         """A digest of all that shapes the rows, but for the files, by the name that `plan` gives it."""
         largest = max((file.size for file in self.listing.files), default=0)
         settings = {"the source's options": self.source_key}
+        for revision in sorted(
+            {found for file in self.listing.files for found in self.reader_revisions(file)}
+        ):
+            settings[f"the reader of {revision[0]}"] = str(revision[1])
         for number, step in enumerate(self.steps, start=1):
             settings[f"step {number} ({step.kind})"] = layout.digest(step.fingerprint())
         settings["run.shard_size"] = str(self.job.run.shard_size if self.job.run.shard_size < largest else "")

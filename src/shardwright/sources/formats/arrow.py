@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from shardwright.sources.formats.base import Blocks, Content, Format
@@ -18,6 +19,7 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 class Arrow(Format):
     endings = ("arrow", "arrows", "feather", "ipc")
     is_binary = True
+    revision = 1
 
     def recognises(self, head: bytes, named: Format | None) -> bool:
         return head.startswith((_FILE_START, b"\xff\xff\xff\xff"))
@@ -29,6 +31,22 @@ class Arrow(Format):
 
 
 def _batches(handle: TrackedFile, scan: Scan) -> BatchesWithProgress:
+    from shardwright.sources.formats.pandas_index import with_range_index
+
+    def count_rows() -> int:
+        position, rows = handle.tell(), 0
+        for batch, _ in _stored_batches(handle):
+            rows += batch.num_rows
+            scan.advance()
+        handle.seek(position)
+        return rows
+
+    batches = _stored_batches(handle)
+    for first in batches:
+        yield from with_range_index(chain([first], batches), first[0].schema, scan, 0, count_rows)
+
+
+def _stored_batches(handle: TrackedFile) -> BatchesWithProgress:
     import pyarrow as pa
 
     options = pa.ipc.IpcReadOptions(use_threads=False)

@@ -52,6 +52,8 @@ class Format(ABC):
     has_footer = False
     # If the job sets it, a file is neither examined nor decompressed, and only `chunks` opens it.
     is_opaque = False
+    # Raise it when the same file would give other rows. Only this format's files are then read again.
+    revision = 0
 
     def __init__(self, name: str) -> None:
         self.name = name
