@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from shardwright.columns.convert import Column, from_values, make_table, to_values, transposed
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
 from shardwright.columns.shape import Shape, column_type
+from shardwright.columns.tensors import without_tensors
 from shardwright.errors import ShardwrightError
 from shardwright.reading.order.base import edges_of
 
@@ -88,7 +90,9 @@ class OutputBatch:
             return self.stored[name]
         values = [value.tolist() if hasattr(value, "detach") else value for value in column]
         try:
-            return _inferred(values)
+            with suppress(UnstorableValue, MixedValues):
+                return _inferred(values)
+            return _inferred(without_tensors(values, nested=True))
         except (UnstorableValue, MixedValues) as error:
             raise ShardwrightError(
                 f'column {name!r}, as the map returned it, has no Arrow type: {error}. Use format="python".'

@@ -18,13 +18,10 @@ from numpy.typing import NDArray
 from shardwright.columns.convert import Column, from_values, to_columns, to_values
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
 from shardwright.columns.shape import JSON, Shape
+from shardwright.columns.tensors import as_numpy, library_of, without_tensors
 from shardwright.steps.user.call import WrongReturn
 
 Values: TypeAlias = list[Any] | Column
-
-
-def _library(value: object) -> str:
-    return type(value).__module__.partition(".")[0]
 
 
 def named_columns(batch: Any) -> dict[Any, Any]:
@@ -33,9 +30,9 @@ def named_columns(batch: Any) -> dict[Any, Any]:
         return dict(batch)
     if isinstance(batch, pa.Table | pa.RecordBatch):
         return dict(zip(batch.schema.names, batch.columns, strict=True))
-    if _library(batch) == "polars" and hasattr(batch, "collect"):
+    if library_of(batch) == "polars" and hasattr(batch, "collect"):
         batch = batch.collect()
-    if _library(batch) in ("polars", "pandas") and hasattr(batch, "columns"):
+    if library_of(batch) in ("polars", "pandas") and hasattr(batch, "columns"):
         return {name: batch[name] for name in batch.columns}
     raise WrongReturn(
         f"it returned a {type(batch).__name__}, where a dict of columns, a table or None is needed"
@@ -46,37 +43,16 @@ def as_column(values: Any) -> Values:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, list | tuple | range | Iterator):
-        return _without_foreign_arrays(values if isinstance(values, list) else list(values))
-    if _library(values) == "polars":
+        return without_tensors(values if isinstance(values, list) else list(values))
+    if library_of(values) == "polars":
         return values.to_arrow()
-    if _library(values) == "pandas":
+    if library_of(values) == "pandas":
         if values.dtype != object:
             return pa.array(values, from_pandas=True)
         return as_column(list(values.where(values.notna(), None)))
-    if hasattr(values, "__array__") and (array := _as_array(values)).ndim:
+    if hasattr(values, "__array__") and (array := as_numpy(values)).ndim:
         return pa.array(array) if array.ndim == 1 and array.dtype.kind in "biufMm" else as_column(list(array))
     raise WrongReturn(f"a batch's column must be a list, not a {type(values).__name__}")
-
-
-def _as_array(value: Any) -> Any:
-    return np.asanyarray(value.detach().cpu() if _library(value) == "torch" else value)
-
-
-def _without_foreign_arrays(values: list[Any]) -> list[Any]:
-    """Tensors become arrays, and what is masked or missing becomes None."""
-    classes = set(map(type, values))
-    foreign = {cls for cls in classes if hasattr(cls, "__array__") and not issubclass(cls, np.generic)}
-    missing = {cls for cls in classes if cls.__name__ in ("NaTType", "NAType")}
-    if not foreign and not missing:
-        return values
-
-    def plain(value: Any) -> Any:
-        if type(value) not in foreign:
-            return None if type(value) in missing else value
-        array = _as_array(value)
-        return array.tolist() if np.ma.isMaskedArray(array) else array if array.ndim else array[()]
-
-    return list(map(plain, values))
 
 
 def _identical(values: list[Any], others: list[Any]) -> bool:
@@ -187,7 +163,7 @@ class PolarsBatch(GivenBatch):
         self.argument = self._given.clone()
 
     def column(self, name: str, returned: Any) -> Values:
-        if name in self._given.columns and _library(returned) == "polars":
+        if name in self._given.columns and library_of(returned) == "polars":
             given = self._given[name]
             if returned.dtype == given.dtype and returned.equals(given):
                 return self._table[name]
@@ -216,7 +192,7 @@ class PandasBatch(GivenBatch):
         )
 
     def column(self, name: str, returned: Any) -> Values:
-        if name not in self._table.schema.names or _library(returned) != "pandas":
+        if name not in self._table.schema.names or library_of(returned) != "pandas":
             return as_column(returned)
         original = self._table.select([name])
         rows = returned.index.to_numpy()

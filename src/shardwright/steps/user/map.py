@@ -15,6 +15,8 @@ from shardwright.cache.manifest import StepReport
 from shardwright.columns.block import ColumnBlock, Lines
 from shardwright.columns.convert import transposed
 from shardwright.columns.labels import LabelNames
+from shardwright.columns.observe import MixedValues, UnstorableValue
+from shardwright.columns.tensors import without_tensors
 from shardwright.errors import DataError
 from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, StepContext, require_columns
@@ -56,7 +58,14 @@ class Map(UserCall):
         for name in columns:
             if not isinstance(name, str):
                 raise WrongReturn(f"the column name {name!r} is not a string")
-        return [Batch(context.typed(ColumnBlock(columns, lines)), lines, batch.split)]
+        try:
+            table = context.typed(ColumnBlock(columns, lines))
+        except (UnstorableValue, MixedValues):
+            # Only now, since a search for tensors inside every value would slow all other maps.
+            for name, values in columns.items():
+                columns[name] = without_tensors(values, nested=True) if isinstance(values, list) else values
+            table = context.typed(ColumnBlock(columns, lines))
+        return [Batch(table, lines, batch.split)]
 
     def _updated(self, argument: dict[str, Any], returned: Mapping[str, Any] | None) -> dict[str, Any]:
         for name in self._removed:
@@ -73,6 +82,8 @@ class Map(UserCall):
         traced = given.trace(updated)
         columns = {name: given.column(name, values) for name, values in updated.items()}
         lengths = {name: len(values) for name, values in columns.items()}
+        if not lengths and added is not None:
+            return {}, batch.lines[:0]
         if not lengths:
             raise WrongReturn("it leaves no column")
         if len(set(lengths.values())) > 1:
