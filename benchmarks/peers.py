@@ -200,13 +200,18 @@ def bare_read() -> None:
     )
 
 
-def shardwright_read(columns: list[str] | None = None) -> None:
+def shardwright_read(columns: list[str] | None = None, dataloader: bool = False) -> None:
     import torch  # noqa: F401  (its import is not part of the reading)
 
     import shardwright as sw
 
     rows = sw.open_dataset(f"{SOURCE}/cache", split="train[:-1]", columns=columns).shuffle(0)
-    _print_rate(batch["input_ids"] for batch in sw.Loader(rows, BATCH, format="torch"))
+    loader = rows.to_dataloader(BATCH) if dataloader else sw.Loader(rows, BATCH, format="torch")
+    _print_rate(batch["input_ids"] for batch in loader)
+
+
+def shardwright_read_dataloader() -> None:
+    shardwright_read(dataloader=True)
 
 
 def shardwright_read_ids() -> None:

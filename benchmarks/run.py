@@ -134,11 +134,14 @@ def read() -> None:
         ids = np.concatenate([batch["input_ids"].combine_chunks().flatten() for batch in full_rows])
         np.save(folder / "rows.npy", ids.astype("u2").reshape(-1, 1024))
         measure(peer("prepare_reading", folder), repeats=1)
-    jobs = ["shardwright_read_ids", "shardwright_read", "datasets_read", "litdata_read", "bare_read"]
+    jobs = ["shardwright_read_ids", "shardwright_read", "shardwright_read_dataloader"]
+    jobs += ["datasets_read", "litdata_read", "bare_read"]
     timings = measure(*(peer(job, folder) for job in jobs))
     timings[1].name = "shardwright, with labels and positions"
+    timings[2].name = "shardwright, the same from to_dataloader()"
     agree(*timings)
-    table("Shuffled torch batches", timings, [round(timings[0].printed["digest"][0] / 1e6)] * 5, "M tokens")
+    millions = round(timings[0].printed["digest"][0] / 1e6)
+    table("Shuffled torch batches", timings, [millions] * len(jobs), "M tokens")
 
 
 @suite

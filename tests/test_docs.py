@@ -28,9 +28,11 @@ def readers_folder(project):
     return project
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem
-)
+# The recipes need models, so training/test_recipes.py runs them.
+WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and page.stem != "training"]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_examples_run(page, readers_folder, orchestra):
     namespace = {"__name__": "__main__"}
     for skipped, language, code in BLOCK.findall(page.read_text()):

@@ -63,6 +63,10 @@ def skipped_by_accelerate() -> bool:
     return bool(getattr(_caller("accelerate.data_loader", "SkipDataLoader"), "skip_batches", 0))
 
 
+def calling_trainer() -> Any:
+    return _caller("transformers.trainer", "Trainer")
+
+
 def calling_accelerator() -> Any:
     return _caller("accelerate.accelerator", "Accelerator")
 

@@ -13,6 +13,7 @@ from shardwright.reading.formats import optional_import
 from shardwright.reading.framework_compat import (
     active_in_accelerate,
     calling_accelerator,
+    calling_trainer,
     skipped_by_accelerate,
 )
 from shardwright.reading.loader import Loader
@@ -33,11 +34,14 @@ class LoaderBatches(torch.utils.data.IterableDataset[Any]):
         return self.loader._epoch_steps()
 
     def __iter__(self) -> Iterator[Any]:
-        if skipped_by_accelerate() and self.loader._coming().start:
-            raise ArgumentError(
-                "this loader has loaded a state and goes on from there, so skip_first_batches would lose "
-                "rows. Use only one of the two."
-            )
+        if skipped_by_accelerate():
+            if trainer := calling_trainer():  # Its `set_epoch` does not get through the skipping loader.
+                self.loader.set_epoch(int(trainer.state.epoch))
+            if self.loader._coming().start:
+                raise ArgumentError(
+                    "this loader has loaded a state and goes on from there, so skip_first_batches would lose "
+                    "rows. Use only one of the two."
+                )
         return iter(self.loader)
 
 
