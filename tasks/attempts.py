@@ -36,6 +36,7 @@ class Attempts:
     def request(self) -> bytes:
         """What the child is sent for the next attempt."""
         self._hints.last_attempt = self._failures.total() >= self._limits.retries
+        self._hints.is_retry = self._made > 0
         return pickle.dumps((self._task.pickled, self._hints))
 
     @property

@@ -60,15 +60,15 @@ def plan(
     loaded = load_job(job, overrides or ())
     monitor = Monitor(loaded.redact)
 
-    def look() -> Forecast:
+    def look() -> tuple[Forecast, list[str]]:
         made = make_plan(loaded, monitor, force=force)
         if left_out := made.describe_left_out():
             say(left_out)
         for note in condense(made.listing.notes):
             say(loaded.redact(note))
-        return forecast(made, monitor)
+        return forecast(made, monitor), [step.label for step in made.steps]
 
-    found = watched(look, monitor, loaded.run.stall_timeout)
+    found, labels = watched(look, monitor, loaded.run.stall_timeout)
     count = len(found.to_build)
     if as_json:
         shards = {"total": found.total, "to_build": count, "reused": found.total - count}
@@ -78,6 +78,7 @@ def plan(
                 "shards": shards,
                 "up_to_date": found.up_to_date,
                 "build": reasons,
+                "steps": [labels[index] for index in found.steps],
                 "removed": found.removed_files,
             }
         )
@@ -89,6 +90,14 @@ def plan(
     )
     if len(listed) > _SHARDS_LISTED:
         print(f"  and {len(listed) - _SHARDS_LISTED:,} more, which --json lists")
+    steps = [
+        (
+            f"step {index + 1} ({labels[index]})",
+            f"on {counted(n, 'shard') if n else 'the shards whose rows change'}",
+        )
+        for index, n in found.steps.items()
+    ]
+    print_lines(["steps that will run:", *aligned(steps)] if steps else [])
     print_lines(filter(None, [found.remark]))
 
 

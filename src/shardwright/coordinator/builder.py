@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 from shardwright.cache.blobs import read_checked
 from shardwright.cache.damage import DamagedFile
-from shardwright.cache.layout import digest
+from shardwright.cache.layout import digest, record_path
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator.comparing import compare
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
@@ -23,6 +24,7 @@ from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFee
 from shardwright.shard.records import BUILD_VERSION, Record, without_checksums
 from shardwright.shard.sink import read_lines
 from shardwright.shard.stages import Stage
+from shardwright.shard.step_runner import step_name
 from shardwright.shard.task import Executor
 from shardwright.steps.base import CarryOverStep, GlobalFilter, Row, ShardHashes
 
@@ -98,6 +100,7 @@ class Builder:
                 digest(stage.key, piece_key(self.plan, piece)),
                 SourceFeed(piece, self.plan.portable_source, self._max_rows),
                 digest(stage.released_key, piece_key(self.plan, piece)),
+                piece_key(self.plan, piece),
             )
             for shard in self.shards
             if (piece := shard.piece)
@@ -123,6 +126,7 @@ class Builder:
                 digest(BUILD_VERSION, stage.key, *given, removal and before.key),
                 PartsFeed([record.outputs], record.schema, removal, record.lines_lost_at),
                 digest(BUILD_VERSION, stage.released_key, *given, removal and before.released_key),
+                digest(BUILD_VERSION, *given, record.lines_lost_at, removal and barrier.fingerprint()),
             )
             if not stage.steps and not removal:
                 # There is nothing to change, so the parts serve as they are.
@@ -169,6 +173,9 @@ class Builder:
                 f"{stage.label or 'write'}: reusing {reused:,} of {counted(len(open_units), 'shard')}"
             )
 
+        if self._max_rows is None:
+            self._find_checkpoints(stage, open_units)
+
         settling = Settling(stage, self.units, self.dispatcher)
         settling.run()
         for unit in self.units:
@@ -176,8 +183,28 @@ class Builder:
             unit.shard.records.append(unit.record)
             if unit.record.key:
                 inventory.use(unit.record)
+            unit.shard.checkpoints += unit.checkpoints.values()
         for shape in settling.shapes:
             self._note_json_columns(shape)
+
+    def _find_checkpoints(self, stage: Stage, units: Sequence[Unit]) -> None:
+        inventory = self.dispatcher.inventory
+        for index, steps_key in stage.checkpoint_keys().items():
+            keys = [digest(steps_key, unit.input_key) for unit in units]
+            if self.plan.force:  # A step that is quick this time would leave its old result in place.
+                inventory.obsolete.update(map(record_path, keys))
+            for unit, key, record in zip(units, keys, inventory.find(keys), strict=True):
+                unit.checkpoint_keys[index] = key
+                if record:
+                    unit.checkpoints[index] = record
+        resumed = [unit for unit in units if unit.checkpoints and not unit.record]
+        for unit in resumed:
+            # As if it had looked at its types, so that they settle before any step runs on others.
+            last = unit.checkpoints[max(unit.checkpoints)]
+            unit.record = Record(unit.key, last.typings, complete=False)
+        for index, count in sorted(Counter(max(unit.checkpoints) for unit in resumed).items()):
+            name = step_name(index, stage.steps[index])
+            self._monitor.info(f"{name}: reusing its stored result for {counted(count, 'shard')}")
 
     def _note_json_columns(self, table: Shape) -> None:
         for name, column in table.fields.items():

@@ -19,6 +19,7 @@ _REMOTE_READS_AT_ONCE = 16
 class Inventory:
     def __init__(self, plan: Plan, tick: Callable[[], None]) -> None:
         self._store, self._settings, self._tick = plan.store, plan.job.run, tick
+        self._base = plan.job.base
         self._records = {} if plan.force else self._store.list(layout.RECORDS)
         self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
         self._damaged = marked_damaged(self._store)
@@ -66,7 +67,7 @@ class Inventory:
                 return "its output is damaged or missing"
         imports = tuple(record.imports.items())
         if imports not in self._checked_imports:
-            self._checked_imports[imports] = imports_unchanged(record.imports)
+            self._checked_imports[imports] = imports_unchanged(record.imports, self._base)
         return None if self._checked_imports[imports] else "a module that a step loads has changed"
 
     def written(self, paths: Iterable[str]) -> None:

@@ -116,7 +116,7 @@ class Plan:
             return False
         if report.rows_rejected > allowed_bad_rows(settings, report.rows_read):
             return False
-        if not imports_unchanged(self.ledger.imports):
+        if not imports_unchanged(self.ledger.imports, self.job.base):
             return False
         present = self.store.list(layout.DATA)
         if any(part.path not in present or present[part.path].size != part.bytes for part in newest.parts):

@@ -65,6 +65,9 @@ def delete_obsolete(builder: Builder, lease: Lease, monitor: Monitor) -> None:
 def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> RunResult:
     plan, inventory = builder.plan, builder.dispatcher.inventory
     monitor.begin(f"publishing to {plan.store.location}")
+    for shard in builder.shards:
+        for checkpoint in shard.checkpoints:
+            inventory.use(checkpoint)
     for record in inventory.unsaved:
         save_record(plan.store, record)
         monitor.tick()

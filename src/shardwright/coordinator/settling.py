@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+import msgspec
 import pyarrow as pa
 
 from shardwright.columns.convert import can_widen
@@ -20,13 +21,15 @@ from shardwright.coordinator.dispatch import Dispatcher, ShardFailure
 from shardwright.coordinator.units import Unit
 from shardwright.errors import ShardwrightError, StepError
 from shardwright.job.units import counted
+from shardwright.shard.checkpoints import Resume, ShardCheckpoints
 from shardwright.shard.inference import SchemaOf, schema_digest
-from shardwright.shard.records import Record, Unsettled
+from shardwright.shard.records import Record, Typing, Unsettled
 from shardwright.shard.shard_task import ShardTask
 from shardwright.shard.side_tasks import WidenTask
 from shardwright.shard.stages import Stage
 from shardwright.shard.task import Outcome, Task
 from shardwright.sources.reader import check_settled, source_schema
+from shardwright.steps.user.map import Map
 
 # In a merged shape, a line is the unit's number times this, plus the line within the unit.
 UNIT_STRIDE = 1 << 40
@@ -154,6 +157,11 @@ class Settling:
 
     def _take(self, unit: Unit, outcome: Outcome) -> None:
         self._faults.pop(unit, None)
+        if isinstance(outcome, Record | Unsettled):
+            stored = (outcome if isinstance(outcome, Record) else outcome.record).checkpoints
+            while stored:
+                index, unit.checkpoints[index] = stored.popitem()
+                self._dispatcher.inventory.written(unit.checkpoints[index].files())
         if isinstance(outcome, Unsettled):
             self._faults[unit], record = outcome, outcome.record
             self._raise_if_final(unit)
@@ -211,8 +219,25 @@ class Settling:
             len(self.shapes),
             self._inspect_only,
             plan.secrets,
+            base=str(plan.job.base),
+            checkpoints=ShardCheckpoints(unit.checkpoint_keys, self._resume(unit)),
             compression=plan.job.output.compression,
         )
+
+    def _resume(self, unit: Unit) -> Resume | None:
+        """Its last checkpoint that has the settled types, or whose map's result can be widened to them."""
+        for index, record in sorted(unit.checkpoints.items(), reverse=True):
+            if self._agrees(record):
+                return Resume(index, record, record.schema)
+            own = len(record.typings) - 1
+            if isinstance(self._stage.steps[index], Map) and self._agrees(record, own):
+                schema = self._schema_of[own](self.shapes[own])
+                if can_widen(pa.struct(decode_schema(record.schema)), pa.struct(schema)):
+                    typings = [*record.typings[:own], Typing(record.typings[own].seen, self._digests[own])]
+                    return Resume(
+                        index, msgspec.structs.replace(record, typings=typings), encode_schema(schema)
+                    )
+        return None
 
     def _widen_task(self, unit: Unit) -> WidenTask | None:
         record, inferences = unit.record, self._stage.inferences

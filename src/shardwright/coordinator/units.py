@@ -19,6 +19,7 @@ class Shard:
     previous: Shard | None = None
     # Its finished record of each stage so far.
     records: list[Record] = field(default_factory=list)
+    checkpoints: list[Record] = field(default_factory=list)
     # Lines in its piece, once they are known.
     lines: int | None = None
     built: bool = False
@@ -50,4 +51,9 @@ class Unit:
     feed: SourceFeed | PartsFeed
     # Where version 0.1 stored the same work.
     released_key: str = ""
+    # Stands for what it reads, whatever the steps.
+    input_key: str = ""
     record: Record | None = None
+    # By the step's index: the key of each checkpoint that it may have, and those that it has.
+    checkpoint_keys: dict[int, str] = field(default_factory=dict)
+    checkpoints: dict[int, Record] = field(default_factory=dict)

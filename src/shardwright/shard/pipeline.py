@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -32,8 +32,14 @@ class Pipeline:
         *,
         settled: int,
         wait: bool,
+        copies: Mapping[int, Callable[[Batch], None]],
+        input_schema: pa.Schema | None = None,
     ) -> None:
-        """The first `settled` inferences have their final types. `wait` is false if a retry is to come."""
+        """The first `settled` inferences have their final types. `wait` is false if a retry is to come.
+
+        `copies` are given what a step gives, by the step's index in the job.
+        """
+        self._copies = copies
         self._source_inference = source_inference
         self._runners = runners
         self._sink = sink
@@ -45,7 +51,7 @@ class Pipeline:
             place + 1: runner.inference for place, runner in enumerate(runners) if runner.inference
         }
         self._cut = len(runners) + 1
-        self._first_schema: pa.Schema | None = None
+        self._first_schema = input_schema
         self.fault: ShardwrightError | None = None
 
     @property
@@ -89,14 +95,21 @@ class Pipeline:
         else:
             self._pass_on(place, lambda runner: runner.feed(batch))
 
-    def finish(self) -> None:
+    def finish(self) -> Iterator[Sequence[StepRunner]]:
+        """After each step that has done all rows in one set of types, yields the steps up to and with it."""
         for place in range(len(self._runners)):
             if place < self._cut:
                 self._pass_on(place, StepRunner.finish)
+            drifted = (inference.drifted for at, inference in self._inferences.items() if at <= place + 1)
+            if place < self._cut and not any(drifted):
+                yield self._runners[: place + 1]
 
     def _pass_on(self, place: int, work: Callable[[StepRunner], Iterable[Batch]]) -> None:
+        copy = self._copies.get(self._runners[place].index)
         try:
             for batch in work(self._runners[place]):
+                if copy:
+                    copy(batch)
                 self.take(batch, place + 1)
                 if place >= self._cut:
                     break
@@ -107,13 +120,12 @@ class Pipeline:
                 raise
             self._cut, self.fault = before[-1], error
 
-    def schema(self) -> pa.Schema | None:
-        """Of the rows written. With none, what can be told without them."""
-        schema = self._sink.schema
-        if schema is None and self._first_schema is not None:
-            schema = self._first_schema
+    def expected_schema(self, runners: Sequence[StepRunner]) -> pa.Schema | None:
+        """After these first steps, as far as it can be told without any rows there."""
+        schema = self._first_schema
+        if schema is not None:
             with suppress(StepError):
-                for runner in self._runners:
+                for runner in runners:
                     known = runner.inference.schema if runner.inference else None
                     schema = runner.step.output_schema(schema) if known is None else known
         return schema

@@ -80,6 +80,8 @@ class Record(msgspec.Struct, omit_defaults=True):
 
     # False if the shard only looked at its types. Such a record is never stored.
     complete: bool = True
+    # Those that the task stored, by the step's index. This is for the flow's process, and is never stored.
+    checkpoints: dict[int, Record] = {}
 
     def files(self) -> dict[str, int | None]:
         """Every file that it relies on, with its size where that is known."""

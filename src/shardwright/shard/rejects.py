@@ -17,11 +17,13 @@ from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
 from shardwright.errors import DataError
 from shardwright.job.secrets import environment_secrets, redact
+from shardwright.shard.records import Record
 from shardwright.shard.workspace import TaskWorkspace
 from shardwright.steps.base import Batch
 
 # Enough to span the batch that a map has been waiting for.
 _RECENT_BLOCKS = 8
+_BEFORE_THE_STEPS = -1
 
 
 class RejectLog:
@@ -32,6 +34,8 @@ class RejectLog:
         self._secrets = secrets
         self.count = 0
         self._workspace = workspace
+        # By a step's index, a log that gets all that is set aside up to and with that step.
+        self.copies: dict[int, RejectLog] = {}
         self._blob: BlobWriter | None = None
         self._recent: deque[Block] = deque(maxlen=_RECENT_BLOCKS if skipping else 1)
 
@@ -56,18 +60,27 @@ class RejectLog:
             if stop - first == 1:
                 fault.raw = block.raw(int(first))
         fault.raw = fault.raw or table_block(batch.table, batch.lines).raw(index)
-        self.bad_row(fault)
+        self.bad_row(fault, step)
 
-    def bad_row(self, fault: DataError) -> None:
+    def bad_row(self, fault: DataError, step: int = _BEFORE_THE_STEPS) -> None:
         if not self.skipping:
             raise fault
-        self.write(fault)
+        self.write(fault, step)
 
-    def write(self, fault: DataError) -> None:
-        self._blob = self._blob or self._workspace.new_blob()
+    def write(self, fault: DataError, step: int = _BEFORE_THE_STEPS) -> None:
         entry = {"line": fault.line, "reason": redact(fault.cause, self._all_secrets), "raw": fault.raw}
-        self._blob.write(json.dumps(entry).encode() + b"\n")
-        self.count += 1
+        self._append(json.dumps(entry).encode() + b"\n", step)
+
+    def resume_from(self, checkpoint: Record) -> None:
+        self.lines_lost_at = checkpoint.lines_lost_at
+        if checkpoint.rejects:
+            self._append(read_checked(self._workspace.store, checkpoint.rejects), _BEFORE_THE_STEPS)
+
+    def _append(self, entries: bytes, step: int) -> None:
+        for log in [self, *(copy for last, copy in self.copies.items() if step <= last)]:
+            log._blob = log._blob or self._workspace.new_blob()
+            log._blob.write(entries)
+            log.count += entries.count(b"\n")
         self._workspace.tick()
 
     def close(self) -> str:

@@ -19,6 +19,7 @@ class RowRange(NamedTuple):
 class RetryHints:
     # No further attempt follows a failure.
     last_attempt: bool = True
+    is_retry: bool = False
     # Batches that crashed on every attempt, to be given to their step one row at a time.
     suspects: list[RowRange] = field(default_factory=list)
     # Rows that hung or crashed on every attempt, and how. They are set aside.

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+
+import pyarrow as pa
 
 from shardwright.cache.store import Store
 from shardwright.columns.shape import Shape, schema_of
-from shardwright.columns.type_names import encode_schema
+from shardwright.columns.type_names import decode_schema, encode_schema
 from shardwright.errors import BadFile, StepError
 from shardwright.job.model import RunSettings
+from shardwright.shard.checkpoints import CheckpointWriter, ShardCheckpoints
 from shardwright.shard.feeds import PartsFeed, ReadCounter, SourceFeed
 from shardwright.shard.heartbeat import Heartbeat
 from shardwright.shard.inference import SchemaInference
@@ -25,7 +29,9 @@ from shardwright.shard.task import Task
 from shardwright.shard.workspace import TaskWorkspace, open_workspace
 from shardwright.sources.reader import source_schema
 from shardwright.steps.base import CarryOverStep, GlobalFilter
-from shardwright.steps.user.importer import unlisted_imports
+from shardwright.steps.user.call import UserCall
+from shardwright.steps.user.importer import listed_imports, unlisted_imports
+from shardwright.steps.user.local_modules import with_relative_paths
 from shardwright.steps.user.map import Map
 
 # Drift within this share of a shard restarts it at once, this many times. Later drift lets the
@@ -50,6 +56,9 @@ class ShardTask(Task):
     # To blank in the reasons of rejects, which are stored.
     secrets: frozenset[str] = frozenset()
     compression: str = "none"
+    checkpoints: ShardCheckpoints = field(default_factory=ShardCheckpoints)
+    # The job's folder.
+    base: str = "/"
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
@@ -62,83 +71,159 @@ class ShardTask(Task):
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         assumed = list(self.assumed)
+        stored = self.checkpoints.of_earlier_attempts(self.store) if hints.is_retry else {}
         for number in range(_EARLY_RESTARTS + 2 * len(assumed) + 2):
             with open_workspace(self.store, heartbeat) as workspace:
                 try:
-                    result = self._pass(workspace, hints, assumed, restart_early=number < _EARLY_RESTARTS)
+                    result = _Pass(self, workspace, hints, assumed, stored).run(
+                        restart_early=number < _EARLY_RESTARTS
+                    )
                 except BadFile as fault:
                     if self.settings.on_bad_file == "fail":
                         raise
                     result = self._set_file_aside(workspace, fault)
-                if isinstance(result, Record):
+                if result is not None:
                     if result.complete:
                         save_record(self.store, result)
+                    result.checkpoints = stored
                     return result
-            assumed[: len(result)] = [inference.assumed for inference in result]
         raise StepError("a map gives other columns each time it is run on the same rows")
-
-    def _pass(
-        self, workspace: TaskWorkspace, hints: RetryHints, assumed: Sequence[Shape], *, restart_early: bool
-    ) -> Record | list[SchemaInference]:
-        """The record, or if the types drifted, the inferences, whose wider types the next pass assumes."""
-        rejects = RejectLog(workspace, skipping=self.settings.on_bad_row == "skip", secrets=self.secrets)
-        next_assumed = partial(next, iter(assumed))
-        source_inference = None
-        if isinstance(self.feed, SourceFeed):
-            source_inference = SchemaInference(
-                next_assumed(), partial(source_schema, source=self.feed.source)
-            )
-        runners = []
-        for index, step in self.stage.steps.items():
-            inference = SchemaInference(next_assumed(), schema_of) if isinstance(step, Map) else None
-            runners.append(
-                StepRunner(index, step, workspace, rejects, hints, self.settings.retries, inference)
-            )
-        sink = Sink(workspace, with_lines=not self.stage.is_last, compression=self.compression)
-        pipeline = Pipeline(source_inference, runners, sink, settled=self.settled, wait=hints.last_attempt)
-        if self.inspect_only is not None:
-            pipeline.stop_after(self.inspect_only)
-
-        record = Record(self.key)
-        counter = ReadCounter(record, workspace, rejects)
-        pipeline.start()
-        for _ in self.feed.send(pipeline, counter):
-            if (
-                restart_early
-                and workspace.progress.bytes_read <= self.size * _EARLY_SHARE
-                and pipeline.drifted
-            ):
-                return pipeline.live_inferences
-        pipeline.finish()
-
-        inferences = pipeline.live_inferences
-        # Drift at the last one to inspect is harmless, since nothing came after it.
-        if any(inference.drifted for inference in inferences[: self.inspect_only and self.inspect_only - 1]):
-            return inferences
-        record.typings = [inference.typing() for inference in inferences]
-        if not pipeline.is_whole:
-            record = Record(self.key, record.typings, lines=record.lines, complete=False)
-            if pipeline.fault:
-                raise Unsettled(pipeline.fault, record)
-            return record
-
-        record.outputs = sink.close()
-        if (schema := pipeline.schema()) is not None:
-            record.schema = encode_schema(schema)
-        if runners:
-            _close_barrier(runners[-1], workspace, record)
-        record.steps |= {runner.index: runner.report for runner in runners}
-        record.notes += [note for runner in runners for note in runner.notes]
-        record.rows_rejected, record.rejects = rejects.count, rejects.close()
-        record.blobs, record.lines_lost_at = workspace.blobs, rejects.lines_lost_at
-        if any(map(runs_user_code, self.stage.steps.values())):
-            record.imports = unlisted_imports()
-        return record
 
     def _set_file_aside(self, workspace: TaskWorkspace, fault: BadFile) -> Record:
         rejects = RejectLog(workspace, skipping=True, secrets=self.secrets)
         rejects.write(fault)
         return Record(self.key, file_rejected=True, rejects=rejects.close())
+
+
+class _Pass:
+    """One reading of a shard's rows, from its feed or from its last checkpoint. New ones go into `stored`."""
+
+    def __init__(
+        self,
+        task: ShardTask,
+        workspace: TaskWorkspace,
+        hints: RetryHints,
+        assumed: list[Shape],
+        stored: dict[int, Record],
+    ) -> None:
+        self._task, self._workspace, self._assumed, self._stored = task, workspace, assumed, stored
+        self._resume = resume = task.checkpoints.latest(stored)
+        self._record = resume.new_record(task.key) if resume else Record(task.key)
+        self._rejects = RejectLog(
+            workspace, skipping=task.settings.on_bad_row == "skip", secrets=task.secrets
+        )
+        next_assumed = partial(next, iter(assumed[len(self._record.typings) :]))
+        self._source_inference = None
+        if isinstance(task.feed, SourceFeed) and not resume:
+            schema_of_source = partial(source_schema, source=task.feed.source)
+            self._source_inference = SchemaInference(next_assumed(), schema_of_source)
+        self._runners: list[StepRunner] = []
+        self._writers: dict[int, CheckpointWriter] = {}
+        for index, step in task.stage.steps.items():
+            if resume and index <= resume.index:
+                continue
+            inference = SchemaInference(next_assumed(), schema_of) if isinstance(step, Map) else None
+            runner = StepRunner(
+                index, step, workspace, self._rejects, hints, task.settings.retries, inference
+            )
+            self._runners.append(runner)
+            if index in task.checkpoints.keys and isinstance(runner.step, UserCall):
+                self._writers[index] = CheckpointWriter(runner.step, workspace, task.compression)
+                self._rejects.copies[index] = self._writers[index].rejects
+        self._sink = Sink(workspace, with_lines=not task.stage.is_last, compression=task.compression)
+        # To the pipeline, all the inferences before a checkpoint are one, which is given no rows.
+        hidden = len(self._record.typings) - 1 if resume else 0
+        self._inspect_only = task.inspect_only and max(1, task.inspect_only - hidden)
+        self._pipeline = Pipeline(
+            SchemaInference(Shape(), schema_of) if resume else self._source_inference,
+            self._runners,
+            self._sink,
+            settled=task.settled - hidden,
+            wait=hints.last_attempt,
+            copies={index: writer.add for index, writer in self._writers.items()},
+            input_schema=decode_schema(resume.schema) if resume and resume.schema else None,
+        )
+        if self._inspect_only is not None:
+            self._pipeline.stop_after(self._inspect_only)
+
+    def run(self, *, restart_early: bool) -> Record | None:
+        """None if the types drifted. `assumed` then has the wider ones, for the next pass."""
+        pipeline, workspace, rejects = self._pipeline, self._workspace, self._rejects
+        pipeline.start()
+        for _ in self._send():
+            is_early = workspace.progress.bytes_read <= self._task.size * _EARLY_SHARE
+            if restart_early and is_early and pipeline.drifted:
+                self._widen_assumed()
+                return None
+        for finished in pipeline.finish():
+            self._save_checkpoint(finished)
+
+        # Drift at the last one to inspect is harmless, since nothing came after it.
+        before_last = self._inspect_only and self._inspect_only - 1
+        if any(inference.drifted for inference in pipeline.live_inferences[:before_last]):
+            self._widen_assumed()
+            return None
+        if not pipeline.is_whole:
+            typings = [*self._record.typings, *(inference.typing() for inference in self._live_inferences)]
+            record = Record(self._task.key, typings, lines=self._record.lines, complete=False)
+            if pipeline.fault:
+                record.checkpoints = self._stored
+                raise Unsettled(pipeline.fault, record)
+            return record
+
+        record = self._record_after(self._runners, self._sink.schema)
+        record.outputs = self._sink.close()
+        if self._runners:
+            _close_barrier(self._runners[-1], workspace, record)
+        record.rows_rejected, record.rejects = rejects.count, rejects.close()
+        record.blobs, record.lines_lost_at = workspace.blobs, rejects.lines_lost_at
+        return record
+
+    def _send(self) -> Iterator[None]:
+        if self._resume is None:
+            counter = ReadCounter(self._record, self._workspace, self._rejects)
+            yield from self._task.feed.send(self._pipeline, counter)
+            return
+        self._rejects.resume_from(self._resume.record)
+        for batch in self._resume.batches(self._workspace, self._task.size):
+            self._pipeline.take(batch)
+            yield
+
+    @property
+    def _live_inferences(self) -> list[SchemaInference]:
+        return self._pipeline.live_inferences[1 if self._resume else 0 :]
+
+    def _widen_assumed(self) -> None:
+        for number, inference in enumerate(self._live_inferences, start=len(self._record.typings)):
+            self._assumed[number] = inference.assumed
+
+    def _record_after(self, runners: Sequence[StepRunner], written: pa.Schema | None) -> Record:
+        """What was read, and what these first steps have counted."""
+        record = copy.deepcopy(self._record)
+        inferences = [self._source_inference, *(runner.inference for runner in runners)]
+        record.typings += [inference.typing() for inference in inferences if inference]
+        schema = self._pipeline.expected_schema(runners) if written is None else written
+        record.schema = "" if schema is None else encode_schema(schema)
+        record.steps |= {runner.index: runner.report for runner in runners}
+        record.notes += [note for runner in runners for note in runner.notes]
+        if any(runs_user_code(runner.step) for runner in runners):
+            record.imports |= with_relative_paths(unlisted_imports(), self._task.base)
+        return record
+
+    def _save_checkpoint(self, runners: Sequence[StepRunner]) -> None:
+        task, index = self._task, runners[-1].index
+        if not (writer := self._writers.get(index)) or not writer.is_kept():
+            return
+        record = self._record_after(runners, writer.schema)
+        record.key = task.checkpoints.keys[index]
+        if (lost_at := self._rejects.lines_lost_at) is not None and lost_at <= index:
+            record.lines_lost_at = lost_at
+        # Its key does not cover the modules that came with the later steps.
+        steps = (step for at, step in task.stage.steps.items() if at <= index)
+        if any(isinstance(step, UserCall) and step.imports_by_name for step in steps):
+            record.imports |= with_relative_paths(listed_imports(), task.base)
+        writer.save(record, task.checkpoints.author)
+        self._stored[index] = record
 
 
 def _close_barrier(runner: StepRunner, workspace: TaskWorkspace, record: Record) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from shardwright.cache.layout import digest
 from shardwright.steps.base import CarryOverStep, GlobalFilter, Step
+from shardwright.steps.user.call import UserCall
 from shardwright.steps.user.map import Map
 
 
@@ -37,6 +38,20 @@ class Stage:
     def ends_in_inference(self) -> bool:
         """Whether the rows are stored just as the last inference typed them."""
         return isinstance(self.steps[max(self.steps)], Map) if self.steps else self.is_first
+
+    def checkpoint_keys(self) -> dict[int, str]:
+        """For each step whose result may be stored, a digest of the stage up to and with it."""
+        keys, so_far = {}, []
+        calls = {index: step for index, step in self.steps.items() if isinstance(step, UserCall)}
+        for index, step in self.steps.items():
+            so_far.append((index, step.kind, step.fingerprint()))
+            if index not in calls or not calls[index].checkpoint:
+                continue
+            # Steps that pass something on beside the rows must run together.
+            pairs = ((calls[a], calls[b]) for a in calls for b in calls if a <= index < b)
+            if calls[index].checkpoint is True or not any(a.shares_state_with(b) for a, b in pairs):
+                keys[index] = digest("checkpoint", so_far)
+        return keys
 
     @property
     def label(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -50,11 +51,15 @@ class UserCall(Step):
         self._batched = settings.batched
         self._format = settings.format
         self.batch_rows = settings.batch_size
+        self.checkpoint = settings.checkpoint
+        self.imports_by_name = self._code.imports_by_name
+        # On this shard so far: the rows that the function was given, and the time that it took.
+        self.rows_called, self.seconds_called = 0, 0.0
         self._id = uuid4()
         self._dependencies = Dependencies(settings.depends_on, base)
         rest = [
             self._arguments and self._arguments.fingerprint(),
-            settings.model_dump(exclude={"fn", "fn_kwargs", "depends_on"}),
+            settings.model_dump(exclude={"fn", "fn_kwargs", "depends_on", "checkpoint"}),
             *self._dependencies.checksums,
         ]
         self._key = digest(self._code.fingerprint(), *rest)
@@ -69,6 +74,11 @@ class UserCall(Step):
 
     def released_fingerprint(self) -> object:
         return self._released_key
+
+    def shares_state_with(self, other: UserCall) -> bool:
+        """Whether one of the two changes a module's variable that both use."""
+        ours, theirs = self._code.variables, other._code.variables
+        return any(ours[name] or theirs[name] for name in ours.keys() & theirs.keys())
 
     def check(self) -> None:
         self._code.check()
@@ -94,11 +104,21 @@ class UserCall(Step):
             raise ShardwrightError(f"{self._code.label} is a {type(target).__name__}, which cannot be called")
         return partial(target, **arguments) if arguments else target
 
+    def _call_batch(self, argument: Any, rows: int) -> Any:
+        began = time.perf_counter()
+        returned = self._function(argument)
+        self._count_call(rows, began)
+        return returned
+
+    def _count_call(self, rows: int, began: float) -> None:
+        self.rows_called += rows
+        self.seconds_called += time.perf_counter() - began
+
     def _call_rows(
         self, batch: Batch, context: CallContext, call: Callable[[dict[str, Any]], Any], rows: list[Any]
     ) -> dict[int, Any]:
         """`call(row)` by index, for the rows that were not set aside."""
-        results = {}
+        results, began = {}, time.perf_counter()
         for index in context.each_row(batch):
             row, calls = rows[index], 0
             while True:
@@ -110,4 +130,5 @@ class UserCall(Step):
                     if not context.raised(batch, index, error, calls):
                         break
                 row = to_rows(batch.table.slice(index, 1))[0]
+        self._count_call(len(batch), began)
         return results

@@ -22,7 +22,7 @@ class FunctionFilter(UserCall):
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         if self._batched:
-            returned = as_column(self._function(FORMATS[self._format](batch.table).argument))
+            returned = as_column(self._call_batch(FORMATS[self._format](batch.table).argument, len(batch)))
             answers = returned if isinstance(returned, list) else to_values(returned)
             if len(answers) != len(batch):
                 raise WrongReturn(f"it gave {len(answers)} answers for {len(batch)} rows")

@@ -72,3 +72,10 @@ def unlisted_imports() -> dict[str, str]:
             with suppress(OSError):
                 _importer.unlisted[path] = code_digest(read_module(path))
     return dict(_importer.unlisted)
+
+
+def listed_imports() -> dict[str, str]:
+    """The same for the modules that came with a step, and that another step could import by name."""
+    modules = _importer.modules.items() if _importer else ()
+    named = (module for name, module in modules if module.text and not name.startswith(PRIVATE_PREFIX))
+    return {module.path: code_digest(module.text) for module in named}

@@ -59,11 +59,15 @@ def read_module(path: str) -> str:
     return decode_source(Path(path).read_bytes())
 
 
-def imports_unchanged(digests: Mapping[str, str]) -> bool:
+def with_relative_paths(digests: Mapping[str, str], base: str) -> dict[str, str]:
+    """Each module also by its path from the job's folder, which is where a copy of the project has it."""
+    return {**digests, **{os.path.relpath(path, base): digest for path, digest in digests.items()}}
+
+
+def imports_unchanged(digests: Mapping[str, str], base: Path) -> bool:
     """A module that is not on this machine was a remote worker's own, and cannot be checked."""
-    return all(
-        not os.path.exists(path) or code_digest(read_module(path)) == was for path, was in digests.items()
-    )
+    located = ((os.path.normpath(base / path), was) for path, was in digests.items())
+    return all(not os.path.exists(path) or code_digest(read_module(path)) == was for path, was in located)
 
 
 def find_module(name: str, roots: Sequence[str]) -> ModuleSpec | None:

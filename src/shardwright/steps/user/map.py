@@ -76,7 +76,7 @@ class Map(UserCall):
 
     def _map_batch(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
         given = FORMATS[self._format](batch.table)
-        returned = self._function(given.argument)
+        returned = self._call_batch(given.argument, len(batch))
         added = None if returned is None or returned is given.argument else named_columns(returned)
         updated = self._updated(named_columns(given.argument), added)
         traced = given.trace(updated)

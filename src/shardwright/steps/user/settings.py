@@ -35,6 +35,12 @@ Paths = Annotated[
 ]
 
 
+def _checkpoint(value: object) -> object:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError(f"{value!r} is not auto, true or false")
+    return value
+
+
 class CallSettings(Settings):
     """A call of the user's function."""
 
@@ -52,6 +58,8 @@ class CallSettings(Settings):
     """Change it to rebuild after a change that the code does not show."""
     depends_on: Paths = Field(default_factory=list)
     """Files, folders or globs that the function reads. A change in their content builds the step again."""
+    checkpoint: Annotated[Literal["auto"] | bool, BeforeValidator(_checkpoint)] = "auto"
+    """Store the step's result, so that a change after it does not run it again. auto: if it is slow."""
 
     @model_validator(mode="after")
     def _format_needs_batches(self) -> Self:
