@@ -96,6 +96,8 @@ class Step(ABC):
     reshapes = False
     # If set, the build cuts and joins batches to this many rows, or fewer if they are large.
     batch_rows: int | None = None
+    # Whether it tokenizes text into the column `input_ids`.
+    makes_input_ids = False
 
     @classmethod
     def expand_short_form(cls, value: object) -> object:
@@ -131,6 +133,9 @@ class Step(ABC):
 
         After any exception but a ShardwrightError, the build bisects the batch to find the row.
         """
+
+    def follow(self, earlier: Sequence[Step]) -> None:  # noqa: B027
+        """Called once, with the job's steps before this one, and before any other method."""
 
     def start(self, context: StepContext) -> None:  # noqa: B027
         """Called before a shard's first batch."""

@@ -78,6 +78,7 @@ class Chat(Step):
     def __init__(self, settings: ChatSettings, base: str | Path) -> None:
         # The template's text reaches the workers as an asset.
         self._settings = settings.model_copy(update={"template": None, "template_kwargs": {}})
+        self.makes_input_ids = settings.into == IDS
         self._output = TokenColumns(settings.column, settings.into, with_mask=True)
         for name in {"messages", "add_generation_prompt"}.intersection(settings.template_kwargs):
             raise JobError(f"template_kwargs cannot set {name}, which chat gives the template itself.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,12 +12,14 @@ import pyarrow as pa
 from shardwright.cache.manifest import StepReport
 from shardwright.errors import JobError, StepError
 from shardwright.job.settings import Positive, Settings
-from shardwright.steps.base import Batch, CarryOverStep, StepContext
+from shardwright.steps.base import Batch, CarryOverStep, Step, StepContext
 from shardwright.steps.tokens.bins import fill_rows
 from shardwright.steps.tokens.documents import Documents
+from shardwright.steps.tokens.output import IDS, KEEP_MASK, MASKS
+from shardwright.steps.tokens.own_masks import note_dropped_masks, own_masks, tokens_that_are_on
 from shardwright.steps.tokens.ragged import Ragged
 
-IDS, MASKS, LENGTHS = "input_ids", "assistant_masks", "seq_lengths"
+LENGTHS = "seq_lengths"
 MAX_LENGTH = 1 << 30
 
 # best_fit chooses among this many tokens at a time, or this many rows' worth if that is more.
@@ -52,9 +54,19 @@ class Pack(CarryOverStep):
         self._length = settings.length
         self._method = settings.method
         self._waiting: dict[str, list[Documents]] = {}
+        self._reads_own_masks = True
+
+    def follow(self, earlier: Sequence[Step]) -> None:
+        # A mask that was there before the job made the ids describes other ids.
+        for step in reversed(earlier):
+            if step.kind in ("map", "add", "rename_columns"):
+                break
+            if step.makes_input_ids:
+                self._reads_own_masks = False
+                break
 
     def fingerprint(self) -> object:
-        return [self._length, self._method]
+        return [self._length, self._method, *["own masks"] * self._reads_own_masks]
 
     def details(self, report: StepReport) -> dict[str, Any]:
         slots = report.counts.get("rows", 0) * self._length
@@ -67,18 +79,26 @@ class Pack(CarryOverStep):
         items = {
             name: _item_type(schema.field(name)) for name in (IDS, MASKS, LENGTHS) if name in schema.names
         }
-        items |= {LENGTHS: pa.int32()} | ({MASKS: pa.int8()} if MASKS in items else {})
+        is_masked = MASKS in items or any(name != KEEP_MASK for name in self._own_masks(schema))
+        items = {IDS: items[IDS]} | ({MASKS: pa.int8()} if is_masked else {}) | {LENGTHS: pa.int32()}
         return pa.schema([(name, pa.list_(item)) for name, item in items.items()])
+
+    def _own_masks(self, schema: pa.Schema) -> list[str]:
+        return own_masks(schema) if self._reads_own_masks else []
 
     def start(self, context: StepContext) -> None:
         self._waiting = {}
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
+        masks = self._own_masks(batch.table.schema)
+        note_dropped_masks(batch.table.schema, masks, context.note)
         lists = _lists(batch.table)
         faults = _faults(lists)
+        for name in masks:
+            lists = lists.append_column(name, batch.table[name])
         usable = np.ones(len(batch), np.bool_)
         usable[list(faults)] = False
-        documents = _documents(lists.filter(usable) if faults else lists, batch.lines[usable])
+        documents = _documents(lists.filter(usable) if faults else lists, batch.lines[usable], masks, context)
         too_long = int(np.count_nonzero(documents.lengths > self._length))
         if self._method == "best_fit":
             documents = documents.no_longer_than(self._length)
@@ -206,13 +226,22 @@ def _faults(lists: pa.Table) -> dict[int, str]:
     return faults
 
 
-def _documents(lists: pa.Table, lines: np.ndarray) -> Documents:
+def _documents(lists: pa.Table, lines: np.ndarray, masks: list[str], context: StepContext) -> Documents:
+    """From rows without faults. `masks` are the columns of their own to apply."""
     ids = Ragged.from_arrow(lists[IDS])
     columns, lengths = {IDS: ids.values}, ids.lengths
+    on = {name: tokens_that_are_on(lists[name], name, ids, context.note) for name in masks}
+    kept = on.pop(KEEP_MASK, None)
     if MASKS in lists.schema.names:
-        columns[MASKS] = (Ragged.from_arrow(lists[MASKS]).values != 0).view(np.int8)
+        on[MASKS] = Ragged.from_arrow(lists[MASKS]).values != 0
+    if on:
+        columns[MASKS] = np.logical_and.reduce(list(on.values())).view(np.int8)
     if LENGTHS in lists.schema.names:
         # Rows that were packed before keep their documents apart.
         parts = Ragged.from_arrow(lists[LENGTHS])
         lengths, lines = parts.values.astype(np.int64), np.repeat(lines, parts.lengths)
+    if kept is not None and not kept.all():
+        context.count("padding_tokens_left_out", len(kept) - int(np.count_nonzero(kept)))
+        columns = {name: values[kept] for name, values in columns.items()}
+        lengths = np.bincount(np.repeat(np.arange(len(lengths)), lengths)[kept], minlength=len(lengths))
     return Documents(columns, lengths[lengths > 0], lines[lengths > 0])

@@ -58,6 +58,7 @@ class Tokenize(Step):
         if settings.prompt == settings.column:
             raise JobError(f"prompt and column are both {settings.column!r}. Name the answers as `column`.")
         self._settings = settings
+        self.makes_input_ids = settings.into == IDS
         self._columns = [settings.column] if settings.prompt is None else [settings.column, settings.prompt]
         self._output = TokenColumns(settings.column, settings.into, with_mask=settings.prompt is not None)
         named_eos = settings.eos if isinstance(settings.eos, str) else None
