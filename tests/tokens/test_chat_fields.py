@@ -213,7 +213,12 @@ QUOTED = says("assistant", "", tool_calls=[{"function": CALL | {"arguments": '{"
     [
         ([QUESTION, ANSWER], {"system": "Be brief."}, {}, "set system: system"),
         ([QUESTION, ANSWER], {"system_prompt": "Be brief."}, {}, "set system: system_prompt"),
-        ([QUESTION, ANSWER], {"system": ""}, {}, ""),
+        ([QUESTION, ANSWER], {"system": text("Be brief.")}, {}, "set system: system"),
+        ([QUESTION, ANSWER], {"system": text("Be brief.")}, {"system": "system"}, ""),
+        ([QUESTION, ANSWER], {"system": "", "prompt": "Hi"}, {}, ""),
+        ([ANSWER], {"prompt": [QUESTION]}, {}, "'prompt' is not used"),
+        ([QUESTION, CALLED, says("tool", [{"text": "a"}]), ANSWER], {}, {"template": "qwen2_5"}, "as Python"),
+        ([QUESTION, CALLED, says("tool", text("a")), ANSWER], {}, {"template": "qwen2_5"}, ""),
         (OWN_SYSTEM, {"system": "Be brief."}, {}, ""),
         (OWN_SYSTEM, {"system": "Be long."}, {"system": "system"}, "system message of its own"),
         ([QUESTION, ANSWER], {"functions": "[{}]"}, {}, "Rename it to 'tools'"),

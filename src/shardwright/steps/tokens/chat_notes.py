@@ -21,7 +21,7 @@ _ADVICE = {
     "chat_template_kwargs": "Give the values as `template_kwargs`",
     "documents": "Write them into the messages in a map",
 }
-UNUSED_COLUMNS = (*_SYSTEM_COLUMNS, *_ADVICE)
+UNUSED_COLUMNS = (*_SYSTEM_COLUMNS, *_ADVICE, "prompt")
 
 
 class ChatNotes:
@@ -34,7 +34,7 @@ class ChatNotes:
 
     def on_row(self, row: Mapping[str, Any], messages: list[Message], template: Template) -> None:
         for name in _SYSTEM_COLUMNS if self._system is None else [self._system]:
-            if not isinstance(prompt := row.get(name), str) or prompt.strip() in _whole_text(messages[0]):
+            if _whole_text(row.get(name)).strip() in _whole_text(messages[0].get("content")):
                 continue
             if self._system is None:
                 self._note(
@@ -50,6 +50,11 @@ class ChatNotes:
             is_meant = name != self._column and (name != "documents" or name in template.names)
             if is_meant and has_text(row.get(name)):
                 self._note(f"the column {name!r} does not reach the template. {advice}, or remove it first.")
+        if messages[0]["role"] == "assistant" and self._column != "prompt" and has_text(row.get("prompt")):
+            self._note(
+                f"conversations in column {self._column!r} start with an answer, and the column 'prompt' is "
+                "not used. Put its messages first in a map."
+            )
         strange = (
             m["role"] for m in messages if m["role"] not in USUAL_ROLES and m["role"] not in template.words
         )
@@ -75,6 +80,11 @@ class ChatNotes:
                 f"the chat template leaves out the text of some messages {where}, such as a system prompt "
                 "or words beside a tool call. Give a `template` that writes it."
             )
+        data = (message["content"] for message in messages if isinstance(message.get("content"), dict | list))
+        if any("'" in (printed := repr(content)) and printed in rendered.text for content in data):
+            self._note(
+                f"the chat template writes some content {where} as Python. Make it JSON text in a map."
+            )
         if tools and "tools" not in template.names:
             self._note("the chat template does not use the column 'tools'. Give a `template` that does.")
         calls = (call.get("function", call) for message in messages for call in message.get("tool_calls", ()))
@@ -90,10 +100,9 @@ class ChatNotes:
                 )
 
 
-def _whole_text(message: Message) -> str:
-    content = message.get("content")
-    return (
-        "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-        if isinstance(content, list)
-        else str(content)
-    )
+def _whole_text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(map(_whole_text, content))
+    if isinstance(content, dict):
+        return _whole_text(content.get("text", content.get("value")))
+    return content if isinstance(content, str) else ""

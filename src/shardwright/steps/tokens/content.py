@@ -30,7 +30,7 @@ _TRIALS_KEPT = 256
 class ContentFitter:
     def __init__(self, template: Template) -> None:
         self._template = template
-        self._trials: dict[tuple[str, str], Any] = {}
+        self._trials: dict[tuple[str, str], bool] = {}
 
     def fitted(self, message: Message, number: int) -> Message:
         """Raises Unusable if the template would lose some of the content, or write it as Python."""
@@ -40,9 +40,7 @@ class ContentFitter:
         if isinstance(content, str):
             return message | {"content": [_text(content)]} if self._takes_only_parts(role) else message
         items = content if isinstance(content, list) else [content]
-        if role in _RESULT_ROLES and not (
-            items and all(_said(item, _TEXT_TYPES) is not None for item in items)
-        ):
+        if role in _RESULT_ROLES and not (items and all(map(_is_typed_text, items))):
             return message
         if isinstance(content, int | float):
             return self.fitted(message | {"content": json.dumps(content)}, number)
@@ -71,18 +69,13 @@ class ContentFitter:
         """Whether it writes so many text parts. A count of 0 stands for plain text."""
         if (found := self._trials.get((role, f"{count} texts"))) is None:
             tags = _TAGS[: max(count, 1)]
-            found = self._remember(
-                role,
-                f"{count} texts",
-                any(
-                    all(tag in text for tag in tags) and not _holds_a_dump(text)
-                    for text in self._samples(role, list(map(_text, tags)) if count else tags[0]).values()
-                ),
-            )
-        return bool(found)
+            texts = self._samples(role, list(map(_text, tags)) if count else tags[0]).values()
+            takes = any(all(tag in text for tag in tags) and not _holds_a_dump(text) for text in texts)
+            found = self._remember(role, f"{count} texts", takes)
+        return found
 
     def _writes_part(self, role: str, part: Part) -> bool:
-        kind = f"type {part.get('type', list(part))}"
+        kind = f"type {part.get('type')} with {list(part)}"
         if (found := self._trials.get((role, kind))) is None:
             beside = _text(_TAGS[0])
             writes = (
@@ -91,7 +84,7 @@ class ContentFitter:
                 and self._writes(role, [beside, part], [beside])
             )
             found = self._remember(role, kind, writes)
-        return bool(found)
+        return found
 
     def _writes(self, role: str, content: Any, less: Any) -> bool:
         """Whether `content` gives more text than `less` does, and not by being printed as Python."""
@@ -132,6 +125,10 @@ class ContentFitter:
 
 def _text(text: str) -> Part:
     return {"type": "text", "text": text}
+
+
+def _is_typed_text(part: Any) -> bool:
+    return _said(part, _TEXT_TYPES) is not None and "type" in part
 
 
 def _holds_a_dump(text: str) -> bool:
