@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.display.summary import run_summary
+from shardwright.export.exporting import export
 from support.jobs import build, rows_of, write_jsonl
 
 
@@ -116,6 +117,16 @@ def test_class_labels_of_datasets_come_back_from_to_huggingface(tmp_path, save):
     assert dataset.to_huggingface().to_list() == original.to_list()
     for file in (tmp_path / "saved").glob("*.arrow"):
         assert sw.open_dataset(file).label_names == dataset.label_names
+
+
+def test_parquet_export_keeps_the_names(tmp_path):
+    original = labelled(["neg", "pos"])
+    original.to_parquet(str(tmp_path / "a.parquet"))
+    dataset, _ = opened(tmp_path / "a.parquet")
+    export(dataset.path, str(tmp_path / "out"), "parquet")
+    (file,) = (tmp_path / "out/data").iterdir()
+    assert datasets.Features.from_arrow_schema(pq.read_schema(file)) == original.features
+    assert opened(tmp_path / "out/data")[0].label_names == dataset.label_names
 
 
 def test_files_that_number_their_labels_differently_get_a_note_and_no_names(tmp_path, caplog):

@@ -35,6 +35,21 @@ def class_labels(schema: pa.Schema) -> LabelNames:
     return of_integer_columns({column: names for column, names in found.items() if names}, schema)
 
 
+def with_class_labels(schema: pa.Schema, names: LabelNames) -> pa.Schema:
+    """With the metadata from which `datasets` and `class_labels` read `names`."""
+    features = {}
+    for column, own in of_integer_columns(names, schema).items():
+        label = {"names": own, "_type": "ClassLabel"}
+        features[column] = (
+            {"feature": label, "_type": "Sequence"} if is_list(schema.field(column).type) else label
+        )
+    return (
+        schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+        if features
+        else schema
+    )
+
+
 def _names(feature: Any) -> list[str]:
     # A list is `[item]` in older files, and has its item under `feature` in newer ones.
     item = feature[0] if isinstance(feature, list) and feature else feature.get("feature", feature)

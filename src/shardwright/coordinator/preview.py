@@ -21,6 +21,7 @@ from shardwright.job.units import counted
 from shardwright.shard.records import Record
 from shardwright.shard.sink import read_outputs
 from shardwright.shard.task import Executor
+from shardwright.steps.base import GlobalFilter
 from shardwright.steps.registry import check_steps, make_steps
 
 _GROWTH = 8
@@ -32,6 +33,8 @@ _MAX_FILES = 64
 def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[dict[str, Any]]:
     steps = make_steps(job)
     check_steps(job, steps)
+    if any(step.kind == "encode_labels" and isinstance(step, GlobalFilter) for step in steps):
+        monitor.warn("encode_labels has no `names`, so a full run may give the labels other numbers")
     listing = list_source(job, monitor)
     split = listing.files[0].split if listing.files else ""
     every_file = [file for file in listing.files if file.split == split]

@@ -57,12 +57,17 @@ def card(store: Store, manifest: Manifest) -> list[str]:
         for step in manifest.report.steps
         if "tokenizer" in step.details
     ]
+    labels = [
+        (excerpt(column, 40), counted(len(names), "name"), excerpt(", ".join(names), 70))
+        for column, names in (manifest.label_names or {}).items()
+    ]
     sections = {
         "Splits": aligned([("split", "rows", "size"), *splits]),
         "Columns": aligned([("column", "type", "first row"), *columns]),
         f"Lengths, in characters or items, in a sample of {counted(sample.num_rows, 'row')}": (
             aligned([("column", *PERCENTILES), *lengths]) if lengths else []
         ),
+        "Labels": aligned(labels),
         "Tokenizer": tokenizers,
         "How it was made": aligned(row_flow(manifest)),
         "Notes": [

@@ -15,6 +15,7 @@ import pyarrow as pa
 from shardwright.cache.manifest import IndexedPart, Part, require_checksum
 from shardwright.cache.parts import with_checksums
 from shardwright.cache.store import Store
+from shardwright.columns.labels import with_class_labels
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.export.folder import staged_folder
 from shardwright.export.tables import write_jsonl, write_parquet
@@ -64,10 +65,11 @@ def export(
     # `datasets` refuses a whole folder for one empty split.
     written = {name: dataset for name, dataset in splits.items() if dataset} or splits
     stems = _file_stems(list(written))
+    schema = with_class_labels(manifest.schema, manifest.label_names or {})
     try:
         with staged_folder(os.fspath(destination)) as folder:
             for name, dataset in written.items():
-                write(folder, stems[name], read_blocks(dataset._order, dataset._rows), manifest.schema)
+                write(folder, stems[name], read_blocks(dataset._order, dataset._rows), schema)
             files = sorted(path for path in folder.rglob("*") if path.is_file())
             size = sum(path.stat().st_size for path in files)
     except OSError as error:

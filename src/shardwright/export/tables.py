@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -30,7 +31,7 @@ _JSON_LEAVES = (
 
 def write_parquet(folder: Path, split: str, batches: Iterator[OutputBatch], stored: pa.Schema) -> None:
     try:
-        _write_files(folder, split, "parquet", batches, _parquet_file)
+        _write_files(folder, split, "parquet", batches, partial(_parquet_file, stored.metadata))
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         raise ShardwrightError(f"Parquet cannot hold these columns: {error}. Export them as jsonl.") from None
 
@@ -56,11 +57,13 @@ def _write_files(
         path.rename(data / f"{split}-{number:05}-of-{len(paths):05}.{suffix}")
 
 
-def _parquet_file(path: Path, batches: Iterator[OutputBatch], size: float) -> None:
+def _parquet_file(
+    metadata: dict[bytes, bytes] | None, path: Path, batches: Iterator[OutputBatch], size: float
+) -> None:
     from pyarrow import parquet
 
     groups = _row_groups(batches)
-    first = next(groups)
+    first = next(groups).replace_schema_metadata(metadata)
     with open(path, "xb") as file, parquet.ParquetWriter(file, first.schema, compression="zstd") as writer:
         for group in chain([first], groups):
             writer.write_table(group)
