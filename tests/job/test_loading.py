@@ -64,6 +64,7 @@ def test_name_and_paths_start_at_the_file(load, tmp_path):
         ("steps:\n  - split:\n      test: 0.1\n      sed: 3", 6, "Did you mean 'seed'?"),
         ("steps:\n  - split: {a/b: 0.1}", 4, "cannot be a name"),
         ("steps:\n  - map: {fn: a.py:b, fn_kwargs: {lang: no}}", 4, 'write "no" or false'),
+        ("steps:\n  - chat: {tokenizer: a, template_kwargs: {think: off}}", 4, 'write "off" or false'),
         (
             "schema:\n  columns:\n    name:\n      checks:\n        in_rnage: [0, 1]",
             7,

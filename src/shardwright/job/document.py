@@ -63,7 +63,7 @@ class Document:
     def scalar(self, written: str, path: KeyPath) -> Any:
         """The value of an unquoted scalar."""
         text = self.expand(written, path)
-        free_form = "fn_kwargs" in path[:-1] or "storage_options" in path[:-1]
+        free_form = not {"fn_kwargs", "template_kwargs", "storage_options"}.isdisjoint(path[:-1])
         if written and (not text or (free_form and looks_secret(path[-1]) and text not in _CONSTANTS)):
             return text
         if text.lower() in _OLD_BOOLEANS and free_form and isinstance(path[-1], str):
