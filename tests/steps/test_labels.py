@@ -119,6 +119,13 @@ def test_class_labels_of_datasets_come_back_from_to_huggingface(tmp_path, save):
         assert sw.open_dataset(file).label_names == dataset.label_names
 
 
+def test_names_outlast_a_second_encoding_and_a_rerun_that_reuses_the_first(tmp_path):
+    for last in ({"filter": "label >= 0"}, "encode_labels"):
+        result = run(tmp_path, {"train": ["b", "a", "c"]}, "encode_labels", {"filter": "label > 0"}, last)
+        names = sw.open_dataset(result.output).label_names["label"]
+        assert [names[number] for number in labels_of(result)] == ["b", "c"]
+
+
 def test_parquet_export_keeps_the_names(tmp_path):
     original = labelled(["neg", "pos"])
     original.to_parquet(str(tmp_path / "a.parquet"))

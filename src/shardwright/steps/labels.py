@@ -94,7 +94,7 @@ class EncodeLabels(Step):
             known, first = [str(number) for number in range(-1, len(names))], -1
         numbers = _positions(labels, known)
         unknown = np.flatnonzero(pc.and_(numbers.is_null(), labels.is_valid()).to_numpy())
-        rows = pc.list_parent_indices(column).to_numpy()[unknown] if is_list(column.type) else unknown
+        rows = np.searchsorted(_offsets(column), unknown, "right") - 1 if is_list(column.type) else unknown
         usable = np.ones(len(batch), np.bool_)
         for row, place in zip(rows.tolist(), unknown.tolist(), strict=True):
             if usable[row]:
@@ -114,8 +114,8 @@ class EncodeLabels(Step):
         column = batch.table[self._column].combine_chunks()
         encoded = numbers.combine_chunks()
         if is_list(column.type):
-            offsets = np.concatenate([[0], np.cumsum(column.value_lengths().fill_null(0).to_numpy())])
-            encoded = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), encoded, mask=column.is_null())
+            offsets = pa.array(_offsets(column), pa.int32())
+            encoded = pa.ListArray.from_arrays(offsets, encoded, mask=column.is_null())
         index = batch.table.schema.get_field_index(self._column)
         return batch.holding(batch.table.set_column(index, self._column, encoded))
 
@@ -125,6 +125,9 @@ class EncodeFoundLabels(EncodeLabels, GlobalFilter):
 
     def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
         names = report.details.get("names")
+        # Integers that had names keep them.
+        earlier = {str(number): name for number, name in enumerate(given.get(self._column, ()))}
+        names = [earlier.get(name, name) for name in names or ()]
         return given | {self._column: names} if names else given
 
     def start(self, context: StepContext) -> None:
@@ -172,6 +175,11 @@ def _labels(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The labels of all rows, end to end."""
     labels = pc.list_flatten(column) if is_list(column.type) else column
     return labels.cast(labels.type.value_type) if pa.types.is_dictionary(labels.type) else labels
+
+
+def _offsets(lists: pa.Array | pa.ChunkedArray) -> NDArray[np.int64]:
+    """Where each row's labels start among all, and last their number."""
+    return np.concatenate([[0], np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy())])
 
 
 def _positions(labels: pa.ChunkedArray, names: Sequence[str]) -> pa.ChunkedArray:
