@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
@@ -37,6 +36,7 @@ from shardwright.steps.tokens.conversation import (
 )
 from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
 from shardwright.steps.tokens.ragged import Ragged
+from shardwright.steps.tokens.template_choice import choose_templates, compile_templates
 from shardwright.steps.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Chat(Step):
             raise JobError(f"template_kwargs: {error}") from None
         self._tokenizer = Tokenizer(settings.tokenizer, base)
         self._templates = json.dumps(
-            _choose_templates(settings, self._tokenizer.files.templates, base)
+            choose_templates(settings.template, settings.tokenizer, self._tokenizer.files.templates, base)
         ).encode()
         self._templates_asset = blob_path(self._templates)
 
@@ -234,47 +234,8 @@ class Chat(Step):
         if key not in _compiled:
             sources = json.loads(read_asset(self._templates_asset))
             values = self._tokenizer.facts.named_tokens | json.loads(self._kwargs)
-            _compiled[key] = _compile(sources, values, engine)
+            _compiled[key] = compile_templates(sources, values, engine)
         return _compiled[key]
-
-
-def _compile(sources: Mapping[str, str], values: Mapping[str, Any], engine: Engine) -> dict[str, TurnFinder]:
-    from jinja2 import TemplateSyntaxError
-
-    from shardwright.steps.tokens.template import Template
-    from shardwright.steps.tokens.turns import TurnFinder
-
-    try:
-        finders = {
-            use: TurnFinder(Template(source, values), engine.added, values.get("eos_token"))
-            for use, source in sources.items()
-        }
-    except TemplateSyntaxError as error:
-        raise JobError(f"the chat template, line {error.lineno}: {error.message}") from None
-    return {"tool_use": finders["default"], **finders}
-
-
-def _choose_templates(settings: ChatSettings, own: Mapping[str, str], base: str | Path) -> dict[str, str]:
-    """The template for all rows as `default`, and as `tool_use` any other for rows with tools."""
-    choice = settings.template
-    names = f" It has the templates {', '.join(own)}." if own else ""
-    if choice is None:
-        if "default" not in own:
-            raise JobError(
-                f"{settings.tokenizer} has no default chat template. Give one as `template`.{names}"
-            )
-        return {use: own[use] for use in ("default", "tool_use") if use in own}
-    if "{{" in choice or "{%" in choice:
-        return {"default": choice}
-    if choice in own:
-        return {"default": own[choice]}
-    try:
-        return {"default": Path(base, os.path.expanduser(choice)).read_text("utf-8")}
-    except (OSError, ValueError) as error:
-        raise JobError(
-            f"template: {choice!r} is no Jinja text, no template of {settings.tokenizer}, "
-            f"and no readable file ({error}).{names}"
-        ) from None
 
 
 def _has_struct_arguments(arrow: pa.DataType) -> bool:
