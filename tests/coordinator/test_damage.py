@@ -163,3 +163,21 @@ def test_info_and_rejects_show_nothing_that_is_damaged(project):
         card(store, manifest)
     with pytest.raises(sw.ShardwrightError, match=flip(store, manifest.report.rejects[0].path, b"oops")):
         read_rejects(manifest.report.rejects, store, lambda: None)
+
+
+def test_damaged_checkpoint_is_not_resumed_from(project):
+    rows = project.data()
+    project.code("def step(row): return {'copy': row['text'].upper()}")
+    slow = {"map": {"fn": "steps.py:step", "checkpoint": True}}
+    store = built(project.job(slow, {"filter": "id < 5"}))
+    damaged = flip_row(store, 27)
+    assert any(damaged in line for line in build(project.job(slow, {"filter": "id > 5"})).log)
+    assert project.rows() == [row | {"copy": row["text"].upper()} for row in rows[6:]]
+
+
+def test_damaged_manifest_of_a_copy_without_its_history_is_replaced(project):
+    rows = project.data()
+    flip(built(project.job()), "manifest.json", b'"train')
+    shutil.rmtree("cache/manifests")
+    build(project.job())
+    assert project.rows() == rows

@@ -78,7 +78,7 @@ def find_intact(store: Store) -> Manifest | None:
     try:
         newest = find_newest(store)
     except DamagedManifest:
-        if not list_versions(store):
+        if not list_versions(store) and not store.read(layout.NEWEST).startswith(b'{"format_version"'):
             raise  # Someone else's manifest.json, which must not be overwritten.
         return None
     return newest if newest and newest.checksum else None
