@@ -17,8 +17,11 @@ COUNTING = """
             file.write("x")
         return {"long": row["text"] * 200}
 """
-MAP, DEDUP = {"map": "steps.py:step"}, {"dedup": {}}
-pipelines = pytest.mark.parametrize("steps", [[MAP], [MAP, DEDUP], [DEDUP, MAP]], ids=str)
+# On a busy machine, `auto` would take it for a slow step and keep its parts.
+MAP, DEDUP = {"map": {"fn": "steps.py:step", "checkpoint": False}}, {"dedup": {}}
+pipelines = pytest.mark.parametrize(
+    "steps", [[MAP], [MAP, DEDUP], [DEDUP, MAP]], ids=["map", "map, dedup", "dedup, map"]
+)
 
 
 def tick():
