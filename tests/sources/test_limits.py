@@ -74,3 +74,24 @@ def test_keys_that_never_repeat_are_refused_at_their_line_unless_columns_are_cho
     with pytest.raises(DataError, match=f"line {limits.MAX_COLUMNS + 1}: .* columns"):
         load(path, skip=True)
     assert load(path, columns=["k1"]).rows[:2] == [{"k1": None}, {"k1": 1}]
+
+
+@pytest.mark.parametrize(
+    ("start", "cell", "cause"),
+    [
+        (b"", b",", "line 1: the source has more than the limit of 20,000 columns"),
+        (b'"a"', b",", "line 1: the source has more than the limit of 20,000 columns"),
+        (b"", b'"abcdefg",', "line 1: the source has more than the limit of 20,000 columns"),
+        (b"a,b\n1,x\n", b",", "line 3: the row has over 20,000 cells"),
+    ],
+)
+def test_line_of_millions_of_cells_is_refused_without_making_them(tmp_path, start, cell, cause):
+    size = 10_000_000
+    path = write(tmp_path / "a.csv", start + cell * (size // len(cell)) + b"\n1,2\n")
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match=cause):
+            load(str(path))
+        assert tracemalloc.get_traced_memory()[1] < 8 * size
+    finally:
+        tracemalloc.stop()

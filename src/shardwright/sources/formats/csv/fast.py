@@ -17,6 +17,8 @@ from shardwright.sources.io.encoding import is_utf8
 from shardwright.sources.io.lines import LineChunk, Offsets, find_all
 
 _CR = ord("\r")
+# More than a block has bytes, so only a huge row has them. Their offsets would take 16 times its size.
+_MAX_DELIMITERS = 8 << 20
 
 
 class ParsedRecords(NamedTuple):
@@ -47,6 +49,8 @@ def misplaced_quotes(
 def parse_fast(lines: LineChunk, dialect: Dialect, width: int) -> ParsedRecords | None:
     """The complete records, as text; None if any needs the exact parser."""
     data = lines.data
+    if len(data) > _MAX_DELIMITERS and data.count(dialect.delimiter) > _MAX_DELIMITERS:
+        return None
     octets = np.frombuffer(data, np.uint8)
     quotes = find_all(data, QUOTE) if dialect.quoted and QUOTE in data else lines.ends[:0]
     if len(quotes) and misplaced_quotes(data, quotes, dialect).any():

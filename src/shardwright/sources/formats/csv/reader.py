@@ -162,8 +162,10 @@ class _CsvReader:
     def _bad_row(self, record: CsvRecord, line: int, raw: bytes) -> BadRow:
         if not record.cells:
             return BadRow("a quote opens and is never closed", line, as_raw(raw), _QUOTE_ADVICE)
+        width = len(record.cells)
+        cells = f"over {limits.MAX_COLUMNS:,} cells" if width > limits.MAX_COLUMNS else counted(width, "cell")
         cause = (
-            f"the row has {counted(len(record.cells), 'cell')} "
+            f"the row has {cells} "
             f"and the file has {counted(len(self._names), 'column')}, "
             f"with {self.dialect.delimiter.decode()!r} as the delimiter"
         )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from shardwright.sources import limits
+
 QUOTE = b'"'
 _QUOTE_RUN = re.compile(rb'"+')
 
@@ -18,6 +20,7 @@ class Dialect(NamedTuple):
 
 class CsvRecord(NamedTuple):
     # An empty cell without quotes is None. No cells: a quote opens and is not properly closed.
+    # Past `limits.MAX_COLUMNS`, one more is kept and the rest are not.
     cells: list[bytes | None]
     start: int
     stop: int
@@ -44,7 +47,8 @@ def parse_records(data: bytes, dialect: Dialect, *, final: bool) -> Iterator[Csv
             yield record
             stop = record.stop
         elif line := data[start : stop - 1].rstrip(b"\r"):
-            yield CsvRecord([cell or None for cell in line.split(dialect.delimiter)], start, stop)
+            cells = line.split(dialect.delimiter, limits.MAX_COLUMNS)
+            yield CsvRecord([cell or None for cell in cells], start, stop)
         start = stop
 
 
@@ -53,6 +57,9 @@ def _parse_quoted(data: bytes, start: int, stop: int, dialect: Dialect) -> CsvRe
     cells: list[bytes | None] = []
     first_stop, at, stray = stop, start, False
     while True:
+        if len(cells) > limits.MAX_COLUMNS:
+            del cells[limits.MAX_COLUMNS :]
+            at = _past_cells(data, at, stop, dialect)
         if data.startswith(QUOTE, at):
             after = _closing_quote(data, at) + 1
             spans_lines = after > stop
@@ -74,6 +81,14 @@ def _parse_quoted(data: bytes, start: int, stop: int, dialect: Dialect) -> CsvRe
             return CsvRecord([*cells, data[at : stop - 1].rstrip(b"\r") or None], start, stop, stray)
         cells.append(data[at:end] or None)
         at = end + 1
+
+
+def _past_cells(data: bytes, at: int, stop: int, dialect: Dialect) -> int:
+    """The start of the line's last cell, or of the first one whose quotes need a closer look."""
+    mark = re.escape(dialect.delimiter)
+    cells = re.compile(rb'(?:%s++|(?:"(?:[^"]++|"")*+"|[^"%s][^%s]*+)%s)*+' % ((mark,) * 4))
+    found = cells.match(data, at, stop)
+    return found.end() if found else at
 
 
 def _closing_quote(data: bytes, opening: int) -> int:
