@@ -1,7 +1,14 @@
+import html
+import json
+from urllib.parse import urlencode
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from shardwright.errors import JobError
 from shardwright.job.loading import load_job
+from shardwright.job.secrets import redact
 
 SECRET = "hunter2+hunter2"
 JOB = {"source": "a", "output": "b"}
@@ -51,3 +58,16 @@ def test_refusal_never_echoes_a_secret(tmp_path, monkeypatch, text):
     with pytest.raises(JobError) as caught:
         load_job(tmp_path / "job.yaml")
     assert "hunter" not in str(caught.value)
+
+
+@given(st.text(" \"'\\/<&\n\té€😀", min_size=1, max_size=4))
+@settings(max_examples=40)
+def test_secret_is_blanked_however_an_error_escapes_it(middle):
+    secret = f"hunter2{middle}hunter3"
+    body = {"password": secret, "other": "\"'"}
+    as_json = [json.dumps(body), json.dumps(body, ensure_ascii=False)]
+    shown = [body, ascii(body), secret.encode(), urlencode(body), html.escape(secret), *as_json]
+    shown += [text.encode() for text in as_json]
+    for value in shown:
+        for text in (str(value), repr(ValueError(value))):
+            assert "hunter" not in redact(text, [secret])

@@ -1,15 +1,20 @@
 """Keep credentials out of manifests, logs and Prefect."""
 
+import html
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import quote, unquote
+from functools import lru_cache
+from urllib.parse import quote, quote_plus, unquote
 
 BLANK = "***"
 # A shorter secret turns up inside ordinary words, where redacting it would give it away.
 _SHORTEST = 4
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
+# In abfss://container@account.dfs.core.windows.net, what stands before the @ is part of the address.
+CONTAINER_URL = r"(?:abfss?|az|wasbs?)://(?P<container>[^/\s:@]+)@"
+_USER_INFO = re.compile(rf"\b{CONTAINER_URL}|://(?P<user_info>[^/\s]+)@")
 _QUERY = re.compile(r"(https?://[^\s?]+)\?([^\s'\"]*=[^\s'\"]*)")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SECRET_WORD = re.compile(
@@ -26,7 +31,7 @@ _HARMLESS_VALUES = {"true", "false", "none", "null", "anon", "cloud", "cache", "
 
 def public_url(text: str) -> str:
     """`text` with no password or signed query in any URL."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    return _QUERY.sub(r"\1", _USER_INFO.sub(lambda found: "://" if found["user_info"] else found[0], text))
 
 
 def looks_secret(name: object) -> bool:
@@ -72,12 +77,12 @@ def _secrets_in(value: object, *, inside_options: bool, secret: bool, seen: set[
             yield value
             yield re.sub(r"(?i)^(bearer|basic|token)\s+", "", value)
     elif secret and isinstance(value, int | bytes):
-        yield value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        yield value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
 
 def _secrets_in_urls(text: str) -> Iterator[str]:
-    for user_info in _USER_INFO.findall(text):
-        user, _, password = user_info[:-1].partition(":")
+    for _, user_info in _USER_INFO.findall(text):
+        user, _, password = user_info.partition(":")
         # A long name with no password is a token.
         secret = password or (user if len(user) >= 20 else "")
         yield from (secret, unquote(secret))
@@ -89,12 +94,33 @@ def _secrets_in_urls(text: str) -> Iterator[str]:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    """`text` without `secrets`, also where a URL or a repr has escaped them, and with public URLs."""
-    spellings = {
-        spelling
-        for secret in secrets
-        for spelling in (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
-    }
-    for spelling in sorted(spellings, key=len, reverse=True):
+    """`text` without `secrets`, however an error has escaped them, and with public URLs."""
+    for spelling in _spellings(frozenset(secrets)):
         text = text.replace(spelling, BLANK)
     return public_url(text)
+
+
+@lru_cache(maxsize=8)
+def _spellings(secrets: frozenset[str]) -> list[str]:
+    """Longest first."""
+    spellings = set(secrets)
+    # Such as JSON, sent as bytes, and shown in the repr of an exception.
+    for _ in range(3):
+        spellings |= {escaped for spelling in spellings for escaped in _escaped(spelling)}
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _escaped(text: str) -> Iterator[str]:
+    encoded = [text.encode("latin-1")] if max(text, default="") <= "\xff" else []  # As in an HTTP header.
+    try:
+        encoded.append(text.encode(errors="surrogateescape"))
+    except UnicodeEncodeError:
+        encoded.append(text.encode(errors="surrogatepass"))
+    # A repr escapes ' only if there is a " too, which may be outside the secret.
+    for show in (repr, ascii):
+        yield from (show(text)[1:-1], show('"' + text)[2:-1])
+    for data in encoded:
+        yield from (repr(data)[2:-1], repr(b'"' + data)[3:-1], data.decode(errors="replace"))
+        yield from (quote(data), quote(data, safe=""), quote_plus(data))
+    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    yield from (html.escape(text), html.escape(text, quote=False))
