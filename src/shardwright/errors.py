@@ -76,6 +76,7 @@ def is_own_frame(filename: str) -> bool:
 
 def describe_place(file: str, line: int | None, last_line: int | None = None) -> str:
     """`a.jsonl, line 3`, or `a.jsonl, lines 3 to 9`."""
+    file = printable(file)
     if line is None:
         return file
     lines = f"line {line}" if last_line in (None, line) else f"lines {line} to {last_line}"
@@ -84,11 +85,13 @@ def describe_place(file: str, line: int | None, last_line: int | None = None) ->
 
 def printable(text: str) -> str:
     """`text` with every control character spelt out, so that data cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def printable_lines(text: str) -> str:
-    return "\n".join(line if line.isprintable() else printable(line) for line in text.split("\n"))
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def excerpt(text: str, length: int = EXCERPT_CHARACTERS) -> str:
