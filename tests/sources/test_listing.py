@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright.cache.store import open_filesystem
+from shardwright.cache.filesystems import open_filesystem
 from shardwright.errors import BadFile, JobError
 from shardwright.job.source import Source
 from shardwright.sources.discovery.listing import has_changed

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from shardwright.cache.store import open_filesystem
+from shardwright.cache.filesystems import open_filesystem
 from shardwright.cli.job_commands import plan
 from shardwright.display.summary import run_summary
 from support.jobs import build

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 _API = "/api/datasets/owner/name"
 _FILES = "/datasets/owner/name/resolve/main/"
@@ -29,6 +29,9 @@ def hub_repo(folder):
                 if wanted := self.headers["Range"]:
                     first, last = map(int, wanted.removeprefix("bytes=").split("-"))
                     data, status = data[first : last + 1], 206
+            elif path == f"{_API}/paths-info/main":
+                asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+                data = json.dumps([entry(folder / n) for n in asked if (folder / n).exists()]).encode()
             elif (listed := folder / path.removeprefix(f"{_API}/tree/main").lstrip("/")).is_dir():
                 data = json.dumps([entry(child) for child in listed.iterdir()]).encode()
             elif path in (_API, f"{_API}/revision/main"):
@@ -43,6 +46,8 @@ def hub_repo(folder):
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)
+
+        do_POST = do_GET
 
         def log_message(self, *arguments):
             pass

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import tempfile
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 from shardwright.cache import layout
-from shardwright.errors import JobError
+from shardwright.cache.filesystems import (
+    SFTP,
+    as_os_errors,
+    fetch_range,
+    forget_listings,
+    http_status,
+    open_filesystem,
+)
+from shardwright.errors import ShardwrightError
 from shardwright.job.secrets import public_url
 
 UPLOAD_BYTES = 16 << 20
+_CONFLICT_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 # A crash may lose these: a record has its own checksum, and a lease ends with its machine.
 _UNSYNCED = (layout.RECORDS, layout.LEASES)
 
@@ -51,6 +62,10 @@ class Store(ABC):
     def create(self, path: str, data: bytes) -> bool:
         """Write `path` unless it exists. Of two racing calls, exactly one returns True."""
 
+    def is_create_exclusive(self) -> bool:
+        """Whether `create` refuses a file that exists. Some stores ignore the condition."""
+        return True
+
     @abstractmethod
     def delete(self, paths: Sequence[str]) -> None:
         """Files that are gone already are no error."""
@@ -83,7 +98,9 @@ class Store(ABC):
 def open_store(location: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Store:
     location = os.fspath(location).removeprefix("file://")
     if "://" in location:
-        return RemoteStore(location, dict(storage_options or {}))
+        forget_listings()
+        kind = SftpStore if location.partition("://")[0] in SFTP else RemoteStore
+        return kind(location, dict(storage_options or {}))
     return LocalStore(os.path.abspath(os.path.expanduser(location)))
 
 
@@ -211,24 +228,31 @@ class RemoteStore(Store):
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._url, self._options)
 
-    def _at(self, path: str) -> tuple[Any, str]:
+    @contextmanager
+    def _at(self, path: str, *, writing: bool = False) -> Iterator[tuple[Any, str]]:
+        """The filesystem and the path in it."""
         filesystem, root = opened = self._hub or open_filesystem(self._url, self._options)
         if filesystem.protocol == "hf":
             # It is made anew for each thread, and each would list a folder before it reads from it.
             self._hub = opened
-        return filesystem, f"{root.rstrip('/')}/{path}"
+        full = f"{root.rstrip('/')}/{path}"
+        with as_os_errors():
+            if writing and not filesystem.async_impl:  # SFTP and the like have real folders.
+                filesystem.makedirs(full.rpartition("/")[0], exist_ok=True)
+            yield filesystem, full
 
     def read(self, path: str, start: int | None = None, stop: int | None = None) -> bytes:
-        return fetch_range(*self._at(path), start, stop)
+        with self._at(path) as (filesystem, full):
+            return fetch_range(filesystem, full, start, stop)
 
     def size(self, path: str) -> int:
-        filesystem, full = self._at(path)
-        return int(filesystem.size(full))
+        with self._at(path) as (filesystem, full):
+            return int(filesystem.size(full))
 
     def list(self, folder: str) -> dict[str, Entry]:
-        filesystem, full = self._at(folder)
         try:
-            listed = filesystem.ls(full, detail=True)
+            with self._at(folder) as (filesystem, full):
+                listed = filesystem.ls(full, detail=True)
         except FileNotFoundError:
             return {}
         return {
@@ -238,68 +262,113 @@ class RemoteStore(Store):
         }
 
     def replace(self, path: str, data: bytes) -> None:
-        filesystem, full = self._for_writing(path)
-        filesystem.pipe_file(full, data)
+        with self._at(path, writing=True) as (filesystem, full):
+            filesystem.pipe_file(full, data)
 
     def create(self, path: str, data: bytes) -> bool:
-        filesystem, full = self._for_writing(path)
-        try:
+        pauses = iter(_CONFLICT_PAUSES)
+        while True:
+            try:
+                self._write_if_absent(path, data)
+                return True
+            except OSError as error:
+                if error.errno == errno.ENOSYS:
+                    raise ShardwrightError(
+                        f"{self.location} has no conditional writes (If-None-Match), which publishing needs: "
+                        f"{error.strerror}\nBuild on a disk or on another store, and copy the cache here."
+                    ) from None
+                # A refused precondition comes as one of several errors, and a retried request can
+                # be refused for its own first try. What the file holds tells which it was.
+                with suppress(FileNotFoundError):
+                    return self.read(path) == data
+                # S3 answers 409 while another write of this name is under way, and that one may fail.
+                is_conflict = isinstance(error, FileExistsError) or http_status(error) in (409, 412)
+                if not is_conflict or (pause := next(pauses, None)) is None:
+                    raise
+            time.sleep(pause)
+
+    def _write_if_absent(self, path: str, data: bytes) -> None:
+        with self._at(path, writing=True) as (filesystem, full):
             filesystem.pipe_file(full, data, mode="create")
-        except OSError:
-            # A refused precondition comes as one of several errors, and a retried request can
-            # be refused for its own first try. What the file holds tells which it was.
-            with suppress(FileNotFoundError):
-                return self.read(path) == data
-            raise
-        return True
+
+    def is_create_exclusive(self) -> bool:
+        path = f"{layout.TEMPORARY}/{uuid.uuid4().hex}"
+        self.create(path, b"first")
+        try:
+            return not self.create(path, b"second")
+        finally:
+            with suppress(OSError):  # A run may have no right to delete.
+                self.delete([path])
 
     def delete(self, paths: Sequence[str]) -> None:
         for path in paths:
-            filesystem, full = self._at(path)
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), self._at(path) as (filesystem, full):
                 filesystem.rm_file(full)
 
     def draft(self) -> IO[bytes]:
         return tempfile.TemporaryFile()  # It has no name, so not even SIGKILL leaves it behind.
 
     def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
-        filesystem, full = self._for_writing(path)
+        size = draft.seek(0, os.SEEK_END)
         draft.seek(0)
-        # Committed by hand, since closing after an error would publish the bytes sent so far.
-        target = filesystem.open(full, "wb", block_size=UPLOAD_BYTES, autocommit=False)
-        while chunk := draft.read(UPLOAD_BYTES):
-            target.write(chunk)
-            tick()
-        target.close()
-        target.commit()
+        with self._at(path, writing=True) as (filesystem, full):
+            if filesystem.async_impl and size <= UPLOAD_BYTES:
+                filesystem.pipe_file(full, draft.read())  # One request, where an upload in parts takes three.
+                tick()
+            else:
+                _upload(draft, filesystem.open(full, "wb", block_size=UPLOAD_BYTES, autocommit=False), tick)
         draft.close()
 
-    def _for_writing(self, path: str) -> tuple[Any, str]:
-        filesystem, full = self._at(path)
-        if not filesystem.async_impl:  # SFTP and the like have real folders; object stores do not.
-            filesystem.makedirs(full.rpartition("/")[0], exist_ok=True)
-        return filesystem, full
+
+class SftpStore(RemoteStore):
+    """A file on such a server shows while it is written, so it gets its name afterwards."""
+
+    def replace(self, path: str, data: bytes) -> None:
+        self.keep(io.BytesIO(data), path, lambda: None)
+
+    def keep(self, draft: IO[bytes], path: str, tick: Callable[[], None]) -> None:
+        with self._uploaded(draft, tick) as temporary, self._at(path, writing=True) as (filesystem, full):
+            filesystem.mv(temporary, full)
+        draft.close()
+
+    def _write_if_absent(self, path: str, data: bytes) -> None:
+        uploaded = self._uploaded(io.BytesIO(data), lambda: None)
+        with uploaded as temporary, self._at(path, writing=True) as (filesystem, full):
+            filesystem.ftp.rename(temporary, full)  # Unlike `mv`, it fails if the name is taken.
+
+    @contextmanager
+    def _uploaded(self, draft: IO[bytes], tick: Callable[[], None]) -> Iterator[str]:
+        # Not in the server's /tmp, where fsspec would put it: a rename cannot cross disks.
+        path = f"{layout.TEMPORARY}/{uuid.uuid4().hex}"
+        draft.seek(0)
+        try:
+            with self._at(path, writing=True) as (filesystem, full), filesystem.open(full, "wb") as target:
+                _copy(draft, target, tick)
+            yield full
+        except BaseException:
+            with suppress(OSError):
+                self.delete([path])
+            raise
 
 
-def open_filesystem(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
-    """The filesystem of `url` and the path in it. fsspec keeps one per process, so forks are safe."""
-    import fsspec
-
+def _upload(draft: IO[bytes], target: Any, tick: Callable[[], None]) -> None:
+    """Committed by hand, since closing after an error would publish the bytes sent so far."""
     try:
-        filesystem, path = fsspec.url_to_fs(url, **{"use_listings_cache": False, **options})
-    except ImportError as error:
-        remedy = "install the s3 extra (pip install s3fs)" if url.startswith("s3") else str(error)
-        raise JobError(f"{public_url(url)} needs a package that is not installed: {remedy}") from None
-    except ValueError as error:
-        raise JobError(f"{public_url(url)} cannot be opened: {error}") from None
-    return filesystem, path
+        _copy(draft, target, tick)
+        target.close()
+        target.commit()
+    except BaseException:
+        with suppress(Exception):
+            target.discard()  # S3 bills the parts of an upload until it is aborted.
+        with suppress(AttributeError):
+            target.closed = True  # Or freeing it would close it, and adlfs commits on closing.
+        raise
 
 
-def fetch_range(filesystem: Any, path: str, start: int | None, stop: int | None) -> bytes:
-    """These bytes of a remote file, and no others."""
-    # The Hub's filesystem has no ranged read of its own. It opens the file, which reads 5 MB ahead.
-    options = {"cache_type": "none"} if filesystem.protocol == "hf" else {}
-    return bytes(filesystem.cat_file(path, start=start, end=stop, **options))
+def _copy(draft: IO[bytes], target: IO[bytes], tick: Callable[[], None]) -> None:
+    while chunk := draft.read(UPLOAD_BYTES):
+        target.write(chunk)
+        tick()
 
 
 def _modified(info: Mapping[str, Any]) -> float:

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from shardwright.background import Stopwatch, in_thread
+from shardwright.cache.filesystems import tick_on_answers
 from shardwright.coordinator.monitor import Monitor, Stopped
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.units import format_duration
@@ -37,7 +38,11 @@ class Terminated(KeyboardInterrupt):
 
 def watched(work: Callable[[], T], monitor: Monitor, stall_timeout: float) -> T:
     """The result of `work`, whose errors come out redacted and without our traceback."""
-    future = in_thread(work, "run")
+
+    def answered() -> None:
+        monitor.ticks += 1  # Not `tick`, which would stop the work between a write and its outcome.
+
+    future = in_thread(tick_on_answers(answered)(work), "run")
     try:
         _wait(future, monitor, max(stall_timeout, _MIN_STALL))
     except BaseException as error:

@@ -12,7 +12,7 @@ from shardwright.sources.scan import Scan
 def cut(file: SourceFile, source: Source, shard_size: int) -> list[Piece]:
     """Pieces in row order, whose sizes sum to the file's. Rows and errors do not depend on the cuts."""
     whole = Piece(file, size=file.size)
-    if file.size <= shard_size or is_http(file.url):
+    if file.size <= shard_size or is_http(file.url) or file.is_encoded:
         return [whole]
     # This imports pyarrow, which planning for small files does without.
     from shardwright.sources.content import open_content

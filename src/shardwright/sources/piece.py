@@ -18,6 +18,8 @@ class SourceFile:
     size: int
     # The mtime or ETag, which shows whether the file has changed.
     stamp: str
+    # Stored with a Content-Encoding, which its store undoes. It takes no ranges, and is longer than `size`.
+    is_encoded: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from shardwright.cache import layout
-from shardwright.errors import JobError, ShardwrightError
+from shardwright.cache.filesystems import as_os_errors, forget_listings
+from shardwright.errors import JobError, ShardwrightError, printable
 from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
@@ -21,7 +22,7 @@ from shardwright.sources.discovery.exclusions import asks_for_documents, find_no
 from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
 from shardwright.sources.formats.detection import format_by_ending
-from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
+from shardwright.sources.io.storage import is_http, is_remote
 from shardwright.sources.piece import Listing, SourceFile
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -30,6 +31,7 @@ _ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
 
 def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]) -> Listing:
     """The splits in the job's order, each with its files by name. No data file is opened."""
+    forget_listings()
     left_out: dict[str, str] = {}
     tables: dict[str, str] = {}
     splits: dict[str, dict[str, list[FoundFile]]] = {}
@@ -53,12 +55,16 @@ def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]
 def has_changed(file: SourceFile, source: Source) -> bool:
     """Whether the file is gone, or has another size or stamp than when it was listed."""
     tree, path = open_tree(file.url, source.storage_options)
-    node = tree.node(path)
+    node = tree.current_node(path)
     if node is None:
-        return True
-    if file.stamp.startswith((UNSTAMPED, saved_datasets.IMMUTABLE)):
-        return node.size not in (0, file.size)
-    return (node.size, node.stamp) != (file.size, file.stamp)
+        changed = True
+    elif file.stamp.startswith((UNSTAMPED, saved_datasets.IMMUTABLE)):
+        changed = node.size not in (0, file.size)
+    else:
+        changed = (node.size, node.stamp) != (file.size, file.stamp)
+    if changed:
+        forget_listings()
+    return changed
 
 
 class _PathSearch:
@@ -96,9 +102,10 @@ class _PathSearch:
             with as_os_errors():
                 self._find()
         except PermissionError as error:
-            place = error.filename or self._shown
+            place = printable(error.filename or self._shown)
+            said = f" ({error.strerror or error})" if is_remote(self._location) else ""
             raise JobError(
-                f"source {place} cannot be listed: permission denied. Check the rights or credentials."
+                f"source {place} cannot be listed: permission denied{said}. Check the rights or credentials."
             ) from None
         except OSError as error:
             cause = public_url(error.strerror or str(error))
@@ -273,7 +280,7 @@ class _PathSearch:
     def _file(self, path: str, node: Node, split: str) -> SourceFile:
         # Nothing says whether such a file is the same as last time, so it never counts as built.
         stamp = f"{UNSTAMPED} {time.time_ns()}" if node.stamp == UNSTAMPED else node.stamp
-        return SourceFile(self._tree.url(path), self._name(path), split, node.size, stamp)
+        return SourceFile(self._tree.url(path), self._name(path), split, node.size, stamp, node.is_encoded)
 
     def _name(self, path: str) -> str:
         url = self._tree.url(path)
@@ -289,7 +296,7 @@ class _PathSearch:
             return f"source {self._shown}{place} matches no file. Check the path."
         some = "; ".join(f"{name} ({reason})" for name, reason in sorted(self.left_out.items())[:5])
         advice = "Name a file itself to read it."
-        return f"source {self._shown}{place} matches no data file. Left out: {some}. {advice}"
+        return f"source {self._shown}{place} matches no data file. Left out: {printable(some)}. {advice}"
 
 
 def _compile(segment: str) -> re.Pattern[str]:

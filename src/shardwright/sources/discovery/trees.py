@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from shardwright.cache.store import open_filesystem
-from shardwright.sources.io.storage import as_os_errors, is_http, is_remote
+from shardwright.cache.filesystems import as_os_errors, open_filesystem, tick_on_answers
+from shardwright.job.secrets import CONTAINER_URL
+from shardwright.sources.io.storage import is_http, is_remote
 
 # The stamp of a file whose store gives neither a time nor an ETag.
 UNSTAMPED = "unstamped"
@@ -33,11 +35,17 @@ class Node(NamedTuple):
     stamp: str = ""
     # Pipes, sockets and devices cannot be read twice.
     is_special: bool = False
+    # See `SourceFile`.
+    is_encoded: bool = False
 
 
 class Tree(ABC):
     @abstractmethod
     def node(self, path: str) -> Node | None: ...
+
+    def current_node(self, path: str) -> Node | None:
+        """As it is now, whatever was listed before."""
+        return self.node(path)
 
     @abstractmethod
     def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
@@ -57,7 +65,7 @@ def open_tree(
     if not is_remote(location):
         return LocalTree(tick), location
     filesystem, path = open_filesystem(location, storage_options)
-    return RemoteTree(filesystem, location, path), path if is_http(location) else path.rstrip("/")
+    return RemoteTree(filesystem, location, path, tick), path if is_http(location) else path.rstrip("/")
 
 
 class LocalTree(Tree):
@@ -93,28 +101,40 @@ class LocalTree(Tree):
 
 
 class RemoteTree(Tree):
-    def __init__(self, filesystem: Any, url: str, path: str) -> None:
-        self._filesystem = filesystem
+    def __init__(self, filesystem: Any, url: str, path: str, tick: Callable[[], None]) -> None:
+        self._filesystem, self._tick = filesystem, tick
         # What fsspec took off the URL: the protocol, and any host and credentials.
         self._prefix = url.rstrip("/").removesuffix(path.rstrip("/")) if path.rstrip("/") in url else ""
+        # What it put in its place: abfss://container@account/x has the path container/x.
+        self._container = ""
+        if found := re.match(rf"{CONTAINER_URL}[^/]+", url):
+            self._prefix, self._container = found[0], found["container"]
         self._listed: dict[str, dict[str, Node]] = {}
 
-    def node(self, path: str) -> Node | None:
+    def node(self, path: str, **options: bool) -> Node | None:
         try:
             with as_os_errors():
-                return _node(self._filesystem.info(path))
+                return _node(self._filesystem.info(path, **options))
         except FileNotFoundError:
             return None
+
+    def current_node(self, path: str) -> Node | None:
+        if self._filesystem.protocol == "hf":  # A refresh alone would leave out the file's hash.
+            return self.node(path, refresh=True, expand_info=True)
+        return self.node(path)
 
     def children(self, folder: str, *, deep: bool = False) -> dict[str, Node]:
         if folder in self._listed:
             return self._listed[folder]
-        # An object store lists all the keys below a prefix in as few requests as one folder's.
-        infos = (
-            self._filesystem.find(folder, detail=True).values()
-            if deep
-            else self._filesystem.ls(folder, detail=True)
-        )
+        # An object store lists all the keys below a prefix in as few requests as one folder's. The others
+        # are asked folder by folder in any case, and `find` would pass over one that cannot be listed.
+        deep &= self._filesystem.async_impl or self._filesystem.protocol == "hf"
+        with tick_on_answers(self._tick):
+            infos = (
+                self._filesystem.find(folder, detail=True).values()
+                if deep
+                else self._filesystem.ls(folder, detail=True)
+            )
         listed: dict[str, dict[str, Node]] = {folder: {}}
         for info in infos:
             if info["name"].rstrip("/") == folder or (deep and info["name"].endswith("/")):
@@ -133,11 +153,15 @@ class RemoteTree(Tree):
         return bytes(self._filesystem.cat_file(path, end=size))[:size]
 
     def url(self, path: str) -> str:
-        return self._prefix + path if self._prefix else str(self._filesystem.unstrip_protocol(path))
+        if self._prefix:
+            return self._prefix + path.removeprefix(self._container)
+        return str(self._filesystem.unstrip_protocol(path))
 
 
 def _node(info: Mapping[str, Any]) -> Node:
     if info["type"] == "directory":
         return Node(True)
     stamp = next((str(info[key]).strip('"') for key in _STAMP_KEYS if info.get(key)), UNSTAMPED)
-    return Node(False, info.get("size") or 0, stamp)
+    # As gcsfs and adlfs give it. S3's client leaves the bytes as they are stored.
+    encoding = info.get("contentEncoding") or (info.get("content_settings") or {}).get("content_encoding")
+    return Node(False, info.get("size") or 0, stamp, is_encoded=encoding not in (None, "", "identity"))

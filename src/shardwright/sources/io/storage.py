@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from shardwright.cache.store import fetch_range, open_filesystem
-from shardwright.errors import BadFile
-from shardwright.job.secrets import public_url
+from shardwright.cache.filesystems import as_os_errors, fetch_range, open_filesystem
+from shardwright.errors import BadFile, TransientError
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.piece import SourceFile
@@ -20,7 +20,10 @@ from shardwright.sources.scan import Scan
 _REQUEST_BYTES = 16 << 20
 _REQUESTS_AHEAD = 3
 _TAIL_BYTES = 64 << 10
-_HTTP_ERRORS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_ACCESS_ADVICE = (
+    "Check the rights and the credentials, and that the file is not archived. "
+    "This is no fault of its data, so it is never skipped."
+)
 
 
 def is_remote(url: str) -> bool:
@@ -32,37 +35,23 @@ def is_http(url: str) -> bool:
 
 
 @contextmanager
-def as_os_errors() -> Iterator[None]:
-    """Raises the errors of HTTP and S3 clients as the `OSError`s that a local disk would give."""
-    try:
-        yield
-    except Exception as error:
-        # fsspec reports any failed HTTP request as a missing file.
-        cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
-        library = type(cause).__module__.partition(".")[0]
-        if library != "aiohttp" and (cause is not error or library not in ("botocore", "aiobotocore")):
-            raise
-        status = getattr(cause, "status", 0)
-        number = _HTTP_ERRORS.get(status, errno.EACCES if "Credential" in type(cause).__name__ else errno.EIO)
-        raise OSError(number, f"HTTP status {status}" if status else public_url(str(cause))) from None
-
-
-@contextmanager
-def _as_bad_file(file: SourceFile) -> Iterator[None]:
-    """A missing or forbidden file is a `BadFile`. Other errors may be transient, and stay `OSError`s."""
+def _failures_explained(file: SourceFile) -> Iterator[None]:
+    """A failure of access may pass, so it never makes a bad file, which later runs would reuse."""
     try:
         with as_os_errors():
             yield
     except (FileNotFoundError, NotADirectoryError):
-        gone = "is a link to a file that does not exist" if os.path.islink(file.url) else "no longer exists"
-        raise BadFile(f"the file {gone}") from None
-    except PermissionError:
-        raise BadFile("permission to read the file is denied") from None
+        if os.path.islink(file.url):
+            raise BadFile("the file is a link to a file that does not exist") from None
+        raise TransientError("the file no longer exists", file=file.name) from None
+    except PermissionError as error:
+        cause = f"access to the file is denied: {error.strerror or error}"
+        raise TransientError(cause, file=file.name, advice=_ACCESS_ADVICE) from None
 
 
 def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """From `start` to the file's end. Nothing past `stop` is fetched before it is asked for."""
-    with _as_bad_file(file):
+    with _failures_explained(file):
         if not is_remote(file.url):
             with open(file.url, "rb", buffering=0) as handle:
                 yield from _read_to_line_ends(handle, start)
@@ -71,6 +60,9 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
             yield from _download(file.url, source.storage_options)
             return
         filesystem, path = open_filesystem(file.url, source.storage_options)
+        if file.is_encoded:
+            yield from _read_handle(io.BytesIO(filesystem.cat_file(path)[start:]))
+            return
         stop = file.size if stop is None else min(stop, file.size)
         yield from _fetch_ahead(filesystem, path, start, stop)
         for offset in range(stop, file.size, limits.HEAD_BYTES):
@@ -149,8 +141,10 @@ def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[
     def blocks(data: bytes) -> Iterator[bytes]:
         return (data[at : at + limits.BLOCK_BYTES] for at in range(0, len(data), limits.BLOCK_BYTES))
 
-    if stop - start <= _REQUEST_BYTES:
-        yield from blocks(fetch(start) if start < stop else b"")
+    # SFTP and FTP have one connection, which threads cannot share.
+    if stop - start <= _REQUEST_BYTES or not (filesystem.async_impl or filesystem.protocol == "hf"):
+        for offset in range(start, stop, _REQUEST_BYTES):
+            yield from blocks(fetch(offset))
         return
     pool = ThreadPoolExecutor(_REQUESTS_AHEAD)
     pending: deque[Future[bytes]] = deque()
@@ -168,9 +162,12 @@ def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[
 @contextmanager
 def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
     """For the formats that are read from their footer. Not for HTTP."""
-    with _as_bad_file(file):
+    with _failures_explained(file):
         if is_remote(file.url):
             filesystem, path = open_filesystem(file.url, source.storage_options)
+            if file.is_encoded:
+                yield io.BytesIO(filesystem.cat_file(path))
+                return
             # Neighbouring column chunks then share a request.
             caching = {"block_size": 4 << 20, "cache_type": "blockcache", "cache_options": {"maxblocks": 16}}
             with filesystem.open(path, "rb", **caching) as handle:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import xxhash
 
-from shardwright.cache.store import open_filesystem
+from shardwright.cache.filesystems import forget_listings, open_filesystem
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
@@ -24,6 +24,8 @@ class Dependencies:
         self._files: dict[str, tuple[str, str]] = {}
         # With names that stay the same when the project is moved.
         self.checksums: list[tuple[str, str]] = []
+        if patterns:
+            forget_listings()
         for pattern in patterns:
             try:
                 found = sorted(_files_of(pattern, base))
