@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.cache.filesystems import open_filesystem
-from shardwright.errors import BadFile, JobError
+from shardwright.errors import BadFile, JobError, TransientError
 from shardwright.job.source import Source
 from shardwright.sources.discovery.listing import has_changed
 from shardwright.sources.io import storage
@@ -170,7 +170,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         return self.send_error(int(status.read_text())) if status.exists() else super().send_head()
 
 
-@pytest.mark.parametrize(("status", "fault"), [(503, OSError), (403, BadFile), (404, BadFile)])
+@pytest.mark.parametrize(("status", "fault"), [(503, OSError), (403, TransientError), (404, TransientError)])
 def test_server_in_trouble_is_left_for_a_retry_and_not_taken_for_a_missing_file(tmp_path, web, status, fault):
     make(tmp_path, "a.jsonl")
     [file] = listed(f"http://{web}/a.jsonl").files

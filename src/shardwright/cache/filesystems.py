@@ -109,10 +109,10 @@ def http_status(error: BaseException | None) -> int | None:
     if isinstance(error, OSError) and str(error).startswith("Forbidden"):  # gcsfs
         return 403
     response = getattr(error, "response", None)
-    found = [getattr(error, name, None) for name in ("status", "status_code", "code")]
-    found.append(getattr(response, "status_code", None))
     if isinstance(response, dict):
-        found.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+        return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)) or None
+    places = (error, "status"), (error, "status_code"), (error, "code"), (response, "status_code")
+    found = (getattr(holder, name, None) for holder, name in places)
     return next((status for status in found if isinstance(status, int)), None) or http_status(error.__cause__)
 
 
