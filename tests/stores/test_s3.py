@@ -62,8 +62,7 @@ def test_failed_upload_is_aborted(s3, proxy, monkeypatch, failing):
 
     def answer(request):
         completes = request.command == "POST" and "uploadId" in request.path
-        if completes or failing in request.path:
-            return s3_error(403, "ExpiredToken", "the token has expired")
+        return (completes or failing in request.path) and s3_error(403, "ExpiredToken", "it has expired")
 
     proxy.answer = answer
     with pytest.raises(PermissionError, match="expired"), BlobWriter(proxy.store) as blob:

@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 from types import SimpleNamespace
+from typing import ClassVar
 
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
@@ -45,12 +46,12 @@ class _Bucket(AbstractFileSystem):
 
 class Gcs(_Bucket):
     protocol = ("gs", "gcs")
-    encoded = {"contentEncoding": "gzip"}
+    encoded: ClassVar = {"contentEncoding": "gzip"}
 
 
 class Azure(_Bucket):
     protocol = ("abfs", "az", "abfss")
-    encoded = {"content_settings": {"content_encoding": "gzip"}}
+    encoded: ClassVar = {"content_settings": {"content_encoding": "gzip"}}
 
     def __init__(self, account_name, **options):
         super().__init__(**options)
