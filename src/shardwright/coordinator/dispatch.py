@@ -34,7 +34,7 @@ class ShardFailure(Exception):
 def piece_key(plan: Plan, piece: Piece) -> str:
     file = piece.file
     place = (piece.start, piece.stop, piece.index == piece.count - 1) if piece.count > 1 else ()
-    reader = [plan.source_key, *plan.reader_revisions(file)]
+    reader = [plan.source_key, *plan.reader_revisions(file), *file.context]
     return digest(*reader, file.name, file.split, file_digest(file), place, piece.lines_before)
 
 

@@ -102,7 +102,7 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        files = [(file.split, file.name, file_digest(file)) for file in self.listing.files]
+        files = [(file.split, file.name, file_digest(file), *file.context) for file in self.listing.files]
         return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files)
 
     @cached_property

@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     FormatName = str
 else:
     FormatName = Literal[*FORMATS]
-# Released caches have these options in their keys, set or not. Never add to them.
+# Released caches have these options and keys in their own keys, set or not. Never add to them.
 _ALWAYS_IN_KEY = "delimiter header names quoted skip_rows decimal encoding field sample_by"
+_ALWAYS_IN_SOURCE_KEY = "paths format columns types options origin storage_options"
 
 
 def _by_split(value: object) -> object:
@@ -130,6 +131,8 @@ class Source(Settings):
     options: SourceOptions = Field(default_factory=SourceOptions)
     origin: bool = False
     """Add the columns _file and _line."""
+    partitions: bool = False
+    """Make columns of folder names such as lang=en."""
     storage_options: dict[str, Any] = Field(default_factory=dict, repr=False)
     """Passed to fsspec."""
 
@@ -148,6 +151,12 @@ class Source(Settings):
         if self.columns and (unread := [name for name in self.types if name not in self.columns]):
             raise ValueError(f"types names {unread[0]!r}, which is not among the columns")
         return self
+
+    @model_serializer(mode="wrap")
+    def _for_cache_key(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A later key counts only where it has a value, so that adding one makes no cache stale."""
+        always = _ALWAYS_IN_SOURCE_KEY.split()
+        return {name: value for name, value in dump(self).items() if value or name in always}
 
     @property
     def names_splits(self) -> bool:

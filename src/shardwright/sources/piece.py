@@ -20,6 +20,13 @@ class SourceFile:
     stamp: str
     # Stored with a Content-Encoding, which its store undoes. It takes no ranges, and is longer than `size`.
     is_encoded: bool = False
+    # With `source.partitions`: the column and value of each folder such as `lang=en` above it.
+    partition: tuple[tuple[str, str | None], ...] = ()
+
+    @property
+    def context(self) -> list[object]:
+        """For keys: what shapes its rows beside its bytes and the job. Empty for most files."""
+        return [*self.partition]
 
 
 @dataclass(frozen=True, slots=True)

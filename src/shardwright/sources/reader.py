@@ -16,6 +16,7 @@ from shardwright.sources.casting import arrow_type
 from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.content import open_content
 from shardwright.sources.declared import ORIGIN, apply_declarations
+from shardwright.sources.partition_columns import declared_with_partition
 from shardwright.sources.piece import Piece, ReadListener
 from shardwright.sources.scan import Scan
 
@@ -30,8 +31,9 @@ def read_blocks(
     tallies: dict[str, CellTally] = {}
     scan = Scan(piece, source, listener)
     content = open_content(scan)
+    declare = declared_with_partition if piece.file.partition else apply_declarations
     for block in content.format.read(content, scan):
-        if (declared := apply_declarations(block, scan)) is not None:
+        if (declared := declare(block, scan)) is not None:
             block.tally(tallies)
             yield declared
     if odd_cells is not None:

@@ -78,12 +78,12 @@ def _below_common_folder(found: Sequence[FoundFile]) -> dict[str, tuple[int, lis
     for entry in found:
         by_split[entry.file.split].append(entry)
     return {
-        split: (_common_length({entry.search.folder for entry in entries}), entries)
+        split: (common_length({entry.search.folder for entry in entries}), entries)
         for split, entries in by_split.items()
     }
 
 
-def _common_length(folders: set[str]) -> int:
+def common_length(folders: set[str]) -> int:
     # Not `commonpath`, which alters URLs and refuses them beside local paths.
     return os.path.commonprefix(list(folders)).rfind("/") + 1  # noqa: RUF071
 
@@ -271,11 +271,11 @@ def partition_keys(found: Sequence[FoundFile]) -> dict[str, str]:
 
 def check_partitions(keys: dict[str, str], columns: Container[str], source: Source) -> Notes:
     """It needs the files' columns, since some writers keep a partition's column in the files as well."""
-    if not (source.origin or source.columns):
+    if not (source.origin or source.columns or source.partitions):
         for key, file in keys.items():
             if key not in columns:
                 yield (
                     file,
                     f"the column {excerpt(key)!r} is only in the names of folders, and was not read. "
-                    "Set source.origin: true to get each row's path, in _file.",
+                    "Set source.partitions: true to get it.",
                 )

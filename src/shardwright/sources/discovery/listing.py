@@ -19,6 +19,7 @@ from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
 from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
 from shardwright.sources.discovery.exclusions import asks_for_documents, find_non_data, is_hidden
+from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
 from shardwright.sources.formats.detection import format_by_ending
@@ -44,11 +45,12 @@ def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]
             left_out |= search.left_out
             tables |= search.tables
     found = [entry for groups in splits.values() for group in sorted(groups) for entry in groups[group]]
+    found, notes = with_partitions(found, source)
     files = [entry.file for entry in found]
     if left_out:
         for file in files:
             left_out.pop(file.name, None)
-    notes = check_listing(found, tables, source, tick)
+    notes += check_listing(found, tables, source, tick)
     return Listing(files, dict(sorted(left_out.items())), notes, partition_keys(found))
 
 
