@@ -179,9 +179,7 @@ class OverflowingReader:
     def iter_batches(self, *arguments, **options):
         for batch in self.reader.iter_batches(*arguments, **options):
             if len(json.dumps(batch["x"].to_pylist())) > 1000:
-                raise pa.ArrowNotImplementedError(
-                    "Nested data conversions not implemented for chunked array outputs"
-                )
+                raise pa.ArrowInvalid("offset overflow while concatenating arrays")
             yield batch
 
 

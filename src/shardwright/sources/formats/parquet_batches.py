@@ -23,7 +23,7 @@ from shardwright.sources.scan import Scan
 _FIRST_BATCH_ROWS = 16
 _MAX_BATCH_ROWS = 1 << 16
 # What Arrow says when one nested column of a batch passes 2 GiB, or 2**31 items.
-_BATCH_TOO_LARGE = re.compile("chunked array outputs|List index overflow")
+_BATCH_TOO_LARGE = re.compile("offset overflow|chunked array outputs|List index overflow")
 
 
 def read_batches(handle: TrackedFile, scan: Scan) -> BatchesWithProgress:
