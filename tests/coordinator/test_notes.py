@@ -4,9 +4,12 @@ import json
 
 import shardwright as sw
 from shardwright.cli.job_commands import run
+from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.preview import preview
 from shardwright.display.summary import run_summary
+from shardwright.job.loading import load_job
 from shardwright.steps.columns import SelectColumns
-from support.jobs import build, write_jsonl
+from support.jobs import PicklingExecutor, build, write_jsonl
 
 
 def test_run_with_nothing_to_do_repeats_the_notes_of_sources_and_steps(tmp_path, monkeypatch, capsys):
@@ -44,3 +47,16 @@ def test_note_that_many_files_have_does_not_crowd_out_a_rare_one(tmp_path):
     assert len(notes) == 6
     assert notes[4].endswith("(20 more notes of this kind)")
     assert "z.csv: rows that hold only delimiters" in notes[5]
+
+
+def test_preview_gives_the_notes_of_the_listing_the_files_and_the_steps_once(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("test.csv", "train.csv"):
+        (tmp_path / "in" / name).write_text("score,text\n1,a\nn/a,b\n2,c\n3,d\n")
+    steps = [{"filter": r"text NOT LIKE '\%'"}]
+    job = {"source": str(tmp_path / "in"), "steps": steps, "output": str(tmp_path / "cache")}
+    monitor, said = Monitor(str), []
+    monitor.listeners.append(lambda level, text: said.append(text))
+    assert len(preview(load_job(job), 6, PicklingExecutor(), monitor)) == 6
+    assert len(said) == 3
+    assert said == build(job).notes

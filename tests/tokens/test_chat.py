@@ -224,18 +224,10 @@ def test_edited_template_file_changes_the_key_and_does_not_travel_with_shards(tm
     assert len(pickle.dumps(steps[0])) < 2000
 
 
-def test_date_in_a_template_is_not_todays(caplog):
+def test_date_in_a_template_is_not_todays():
     template = "{{ strftime_now('%Y-%m-%d') }}" + CHATML
-    Chat(ChatSettings(tokenizer=SMOL, template=template), ".").check()
     (row,) = chat_shard(tokenizer=SMOL, template=template).rows({"messages": [SHORT]})
     assert reference(SMOL).decode(row["input_ids"]).startswith("2024-07-26")
-    assert "asks for the date" in caplog.text
-
-
-def test_template_without_an_end_of_turn_is_pointed_out(caplog):
-    template = "{% for m in messages %}{{ '\n' + m.role + ': ' + m.content }}{% endfor %}"
-    Chat(ChatSettings(tokenizer=SMOL, template=template), ".").check()
-    assert "not learn to stop" in caplog.text
 
 
 @pytest.mark.parametrize(

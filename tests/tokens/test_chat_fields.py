@@ -186,7 +186,7 @@ def test_system_column_goes_first_unless_it_is_empty():
         assert (row["input_ids"], notes) == (expected([*start, QUESTION, ANSWER]), "")
 
 
-def test_template_kwargs_reach_the_template_and_the_mask(caplog):
+def test_template_kwargs_reach_the_template_and_the_mask():
     tools = [{"name": "add"}]
     values = {"enable_thinking": False, "tools": tools}
     row, _ = encoded([QUESTION, ANSWER], template=real("qwen3"), template_kwargs=values)
@@ -194,10 +194,6 @@ def test_template_kwargs_reach_the_template_and_the_mask(caplog):
     # With thinking off, the empty think block is part of the generation prompt.
     assert learnt(row) == "Hello<|im_end|>"
     assert learnt(encoded([QUESTION, ANSWER], template=real("qwen3"))[0]).startswith("<think>")
-    Chat(
-        ChatSettings(tokenizer=SMOL, template=real("qwen3"), template_kwargs={"enable_thinkng": 1}), "."
-    ).check()
-    assert "Did you mean 'enable_thinking'?" in caplog.text
     with pytest.raises(JobError, match="cannot set messages"):
         Chat(ChatSettings(tokenizer=SMOL, template_kwargs={"messages": []}), ".")
 
@@ -270,3 +266,23 @@ def test_notes_come_again_when_the_shards_are_reused(tmp_path):
         "rejected_ids",
         "rejected_ids_mask",
     ]
+
+
+@pytest.mark.parametrize(
+    ("template", "values", "note"),
+    [
+        (real("qwen3"), {"enable_thinkng": False}, "Did you mean 'enable_thinking'?"),
+        (real("qwen3"), {"enable_thinking": False}, None),
+        (real("llama3_2"), {}, "Set date_string in template_kwargs"),
+        (real("llama3_2"), {"date_string": "1 May 2025"}, None),
+        ("{% for m in messages %}{{ '\n' + m.role + ': ' + m.content }}{% endfor %}", {}, "learn to stop"),
+    ],
+    ids=["misspelt key", "known key", "no date", "date", "no end of turn"],
+)
+def test_fault_of_a_template_is_a_note_on_every_run(tmp_path, template, values, note):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"messages": [QUESTION, ANSWER]}])
+    template = template.replace("<|eot_id|>", "<|im_end|>")
+    step = {"chat": {"tokenizer": SMOL, "template": template, "template_kwargs": values}}
+    for _ in range(2):
+        notes = build({"source": str(source), "output": str(tmp_path / "cache"), "steps": [step]}).notes
+        assert [note in found for found in notes] == ([True] if note else [])

@@ -12,7 +12,9 @@ from shardwright.cache.store import Store, open_store
 from shardwright.columns.convert import to_rows
 from shardwright.columns.type_names import decode_schema
 from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.concat import concat
 from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.notes import condense, stored_notes
 from shardwright.coordinator.plan import Plan, list_source
 from shardwright.coordinator.publishing import save_assets
 from shardwright.errors import StepError
@@ -62,15 +64,19 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
             # Rows after a file that was cut short are not the first ones.
             records = [shard.records[-1] for shard in shards[: None if cut is None else cut + 1]]
             rows = _first_rows(plan.store, records, split, count)
+            report = concat(builder).report
         if len(rows) == count or (cut is None and files >= len(every_file)):
-            return rows
+            break
         if max_rows >= _MAX_ROWS if cut is not None else not has_more:
             read = sum(shard.records[0].rows_read for shard in shards)
             monitor.warn(
                 f"the first {counted(read, 'row')} of the source give only {counted(len(rows), 'row')}"
             )
-            return rows
+            break
         files, max_rows = (files * _GROWTH, max_rows) if cut is None else (files, max_rows * _GROWTH**2)
+    for note in condense(listing.notes) + stored_notes(report):
+        monitor.warn(note)
+    return rows
 
 
 def _first_rows(store: Store, records: Sequence[Record], split: str, count: int) -> list[dict[str, Any]]:

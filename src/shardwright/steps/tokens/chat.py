@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -37,6 +35,7 @@ from shardwright.steps.tokens.conversation import (
 from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
 from shardwright.steps.tokens.ragged import Ragged
 from shardwright.steps.tokens.template_choice import choose_templates, compile_templates
+from shardwright.steps.tokens.template_notes import never_stops, template_notes
 from shardwright.steps.tokens.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -46,7 +45,6 @@ if TYPE_CHECKING:
 TOOLS = "tools"
 # Part of the key. Raise it when the same conversations would give other ids or masks.
 _VERSION = 2
-_SAMPLE = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]
 _compiled: dict[tuple[str, str, str], dict[str, TurnFinder]] = {}
 
 
@@ -110,28 +108,16 @@ class Chat(Step):
                 "Tools were read as Arrow structs, which give all rows one order of keys and one type "
                 "of number. To render them as written, give their columns the type json in source.types."
             )
+        read_asset = self.assets().__getitem__
+        finders = self._finders(self._tokenizer.engine(read_asset), read_asset)
+        if notes := list(template_notes(finders, json.loads(self._kwargs))):
+            details["notes"] = notes
         return details
 
     def check(self) -> None:
         finders = self._finders(self._tokenizer.check(), self.assets().__getitem__)
-        finder = finders["default"]
-        warn = logging.getLogger("shardwright").warning
-        names = sorted({name for one in finders.values() for name in one.template.names})
-        for name in json.loads(self._kwargs):
-            if name not in names:
-                near = get_close_matches(name, names, n=1)
-                hint = f" Did you mean {near[0]!r}?" if near else ""
-                warn("template_kwargs sets %r, which the chat template does not use.%s", name, hint)
-        if "strftime_now" in finder.template.names:
-            warn("The chat template asks for the date. It gets 26 July 2024, so that builds repeat.")
         try:
-            if finder.template.render(_SAMPLE, None).generated:
-                return
-        except Unusable:
-            return  # It may only want more than the sample has; the rows will tell.
-        try:
-            if not finder.ends_turns():
-                warn("The chat template ends an answer with no token, so a model will not learn to stop.")
+            never_stops(finders["default"])
         except Unusable as error:
             raise JobError(str(error)) from None
 
