@@ -77,3 +77,11 @@ def test_forgotten_return_is_no_empty_batch(tmp_path):
         through(
             tmp_path, ROWS, {"map": {"fn": lambda batch: None, "batched": True, "remove_columns": ["text"]}}
         )
+
+
+@pytest.mark.parametrize(("other", "notes"), [("{'text': ['a', 'b']}", 1), ("{'size': [3]}", 0)])
+def test_empty_result_that_keeps_its_rows_is_noted_where_the_map_changes_their_number(tmp_path, other, notes):
+    (tmp_path / "cut.py").write_text(f"def cut(batch): return {other} if batch['text'][0] else {{}}")
+    step = {"map": {"fn": f"{tmp_path}/cut.py:cut", "batched": True}}
+    result = build(job_of(tmp_path, [[{"text": ""}], [{"text": "a b"}]], [step]))
+    assert ["returned {} for a batch" in note for note in result.notes] == [True] * notes

@@ -66,6 +66,11 @@ def values_of(sql, table=TABLE):
         ("s LIKE 'a!' ESCAPE '!'", "ends in its escape"),
         ("s LIKE 'a' ESCAPE '!!'", "single character"),
         ("seen > '01/02/2024'", "2024-01-31"),
+        ("seen > 2024-01-01", "date in quotes"),
+        ("2024 <= day", "date in quotes"),
+        ("day < 20240101", "date in quotes"),
+        ("oslo > 1704067200", "date in quotes"),
+        ("day BETWEEN 2023-01-01 AND 2023-12-31", "date in quotes"),
         ("seen > '2024-01-01T00:00Z'", "no zone"),
         ("wait < INTERVAL '200000 days'", "292 years"),
     ],
@@ -107,6 +112,7 @@ def test_habit_that_would_keep_or_drop_every_row_is_refused_with_the_right_spell
         ("fine > '1970-01-01' AND fine < '9999-12-31'", "011"),
         ("fine = '1970-01-01 00:00:00.000000002'", "001"),
         ("day < '2024-01-01 00:00:01'", "11-"),
+        ("seen >= 1704067200000000 AND seen > 0", "001"),
         ("clock > '02:00'", "001"),
         ("array_length(array_filter(visits, lambda x: x >= '2024-01-01')) = 1", "001"),
         ("seen + INTERVAL '200000 days' >= '2571-08-01'", "001"),
@@ -165,5 +171,11 @@ def test_only_expressions_that_were_corrected_lose_their_stored_rows():
     for sql in ("v > 1 AND s IN ('1.5')", "score * 0.5 > 1"):
         assert SqlFilter(sql, Path()).fingerprint() == sql
         assert Add({"a": sql}, Path()).fingerprint() == [("a", sql)]
-    for sql in ("3 < v < 8", "single IN (0.7)", "INTERVAL '1 day' * v > wait", "scores[0] > 1"):
+    for sql in (
+        "3 < v < 8",
+        "single IN (0.7)",
+        "INTERVAL '1 day' * v > wait",
+        "scores[0] > 1",
+        "a > 2024-1-1",
+    ):
         assert SqlFilter(sql, Path()).fingerprint() != sql

@@ -25,6 +25,9 @@ from shardwright.steps.expressions.polars_compat import (
 from shardwright.steps.expressions.time_arithmetic import in_nanoseconds
 
 _NARROW_FLOATS = (pl.Float16, pl.Float32)
+# A count since 1970 that falls between these is taken as meant. A year or a date in digits falls outside.
+_LIKELY_YEARS = (1980, 2200)
+_YEAR = 365.25 * 86_400e9
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})")
 
 
@@ -51,9 +54,22 @@ def align_comparison(sql: str, node: Node, types: list[pl.DataType]) -> None:
             else:
                 inputs[other] = to_tree(pl.lit(counts[0] and str(counts[0])).cast(INT128))
         else:
+            if held in (pl.Datetime, pl.Date) and written.is_numeric():
+                _refuse_number_for_time(sql, constant, held)
             continue
         set_inputs(node, inputs)
         return
+
+
+def _refuse_number_for_time(sql: str, constant: pl.Expr, held: Any) -> None:
+    """polars takes it for a count since 1970, so that 2024-01-31, which is 1992, lies before every row."""
+    found = pl.select(constant).to_series()
+    unit = pl.select(in_nanoseconds(pl.lit(1), held, pl.Int64)).item()
+    for number in (found.explode() if found.dtype.is_nested() else found).drop_nulls():
+        if number and not _LIKELY_YEARS[0] < 1970 + float(number) * unit / _YEAR < _LIKELY_YEARS[1]:
+            raise StepError(
+                f"{sql!r} compares a time with the number {number}. Write a date in quotes, as '2024-01-31'."
+            )
 
 
 def _item_type(dtype: pl.DataType) -> Any:

@@ -27,6 +27,7 @@ _TESTS = {"between", "in", "is", "like", "ilike", "rlike", "regexp", "~", "~*", 
 _JOINS = {"&": "AND", "&&": "AND", "|": "OR", "||": "OR"}
 _SEPARATORS = {"and", "or", "xor", ",", "when", "then", "else"}
 _INDEX_ZERO = re.compile(r"(?<!\barray)(?<=[\w\])'])\[\s*0+\s*\]")
+_BARE_DATE = re.compile(r"\b\d{4}[-/]\d\d?[-/]\d")
 _FLOAT_IN_LIST = re.compile(r"\b(in|any|array_contains)\s*\(")
 _FLOAT = re.compile(r"\.\d|\d\.|\de")
 
@@ -160,5 +161,5 @@ def was_corrected(sql: str) -> bool:
     """Whether release 0.1.0 may have stored wrong rows for it, which a key of its own keeps from reuse."""
     bare = without_text(sql)
     has_float_list = _FLOAT_IN_LIST.search(bare) and _FLOAT.search(bare)
-    has_habit = _INDEX_ZERO.search(bare) or any(_chains(bare))
+    has_habit = _INDEX_ZERO.search(bare) or _BARE_DATE.search(bare) or any(_chains(bare))
     return bool(has_float_list or has_habit or re.search(r"\binterval\b", bare))

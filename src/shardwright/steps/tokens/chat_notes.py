@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import excerpt
-from shardwright.steps.tokens.conversation import USUAL_ROLES, Message, has_text
+from shardwright.steps.tokens.conversation import ANSWER_KEYS, USUAL_ROLES, Message, has_text, is_assistant
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.template import Template
     from shardwright.steps.tokens.turns import RenderedChat
 
 SYSTEM_ROLES = ("system", "developer")
-_SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
+_SYSTEM_COLUMNS = (
+    *("system", "system_prompt", "system_message", "system_instruction", "sys_prompt"),
+    *("System", "systemPrompt", "systemInstruction"),
+)
 # Columns that other tools give to the template, and how to do that here.
 _ADVICE = {
     "functions": "Rename it to 'tools'",
@@ -22,6 +26,10 @@ _ADVICE = {
     "documents": "Write them into the messages in a map",
 }
 UNUSED_COLUMNS = (*_SYSTEM_COLUMNS, *_ADVICE, "prompt")
+# Keys of an answer that say how to learn it, or hold reasoning, under names that have no agreed meaning.
+_MARK = re.compile(r"(^|_)(train(able|ing)?|learn(able)?|loss|mask(ed)?|weights?)($|_)", re.I)
+_THOUGHT = re.compile(r"(^|_)(think(ing)?|thoughts?|reasoning|analysis|rationale|cot)($|_)", re.I)
+_PRINTED_PARTS = re.compile(r"""\[\s*\{\s*(["'])(type\1:\s*\1text\1|text\1:.*\1type\1:\s*\1text\1)""")
 
 
 class ChatNotes:
@@ -55,6 +63,8 @@ class ChatNotes:
                 f"conversations in column {self._column!r} start with an answer, and the column 'prompt' is "
                 "not used. Put its messages first in a map."
             )
+        for message in messages:
+            self._on_message(message, template)
         strange = (
             m["role"] for m in messages if m["role"] not in USUAL_ROLES and m["role"] not in template.words
         )
@@ -64,6 +74,30 @@ class ChatNotes:
                 f"messages with the role {excerpt(role)!r} in column {self._column!r} are not learnt. "
                 "In a map, give answers the role 'assistant' and questions the role 'user'."
             )
+
+    def _on_message(self, message: Message, template: Template) -> None:
+        where = f"in column {self._column!r}"
+        content = message.get("content")
+        if isinstance(content, str) and _PRINTED_PARTS.match(content):
+            self._note(
+                f"some content {where} is a list of parts saved as text, and is used with its brackets and "
+                "keys. If only its text is meant, parse it in a map."
+            )
+        for key in sorted(message.keys() - ANSWER_KEYS) if is_assistant(message) else ():
+            if key in template.words or (value := message[key]) in ("", [], {}):
+                continue
+            if _MARK.search(key) and (value != 1 or "mask" in key.lower()):
+                self._note(
+                    f"the key {excerpt(key)!r} of answers {where} is ignored, so they are learnt in full. "
+                    "In a map, remove it, and give weight: 0 to those that are not to be learnt."
+                )
+            elif (
+                _THOUGHT.search(key) and isinstance(value, str | list) and "reasoning_content" not in message
+            ):
+                self._note(
+                    f"the key {excerpt(key)!r} of answers {where} does not reach the template. If it holds "
+                    "reasoning, give its text as reasoning_content in a map; if not, remove it."
+                )
 
     def on_rendering(
         self, rendered: RenderedChat, messages: list[Message], tools: Any, template: Template

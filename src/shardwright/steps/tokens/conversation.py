@@ -21,6 +21,8 @@ USUAL_ROLES = {*_SPEAKERS, "developer", "function", "ipython"}
 REASONING = ("reasoning_content", "thinking", "reasoning")
 # What OpenAI, LlamaFactory, ms-swift, axolotl and others call an answer's share in the loss.
 _WEIGHTS = ("weight", "loss_weight", "loss", "loss_scale", "loss_mask", "step_loss_mask", "train", "training")
+# Those that are acted on, whatever the template.
+ANSWER_KEYS = {"role", "content", "tool_calls", "masked", *REASONING, *_WEIGHTS}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 

@@ -24,6 +24,8 @@ from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
 from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_columns
 from shardwright.steps.user.settings import CallSettings
 
+_EMPTY_RESULTS = "batches_left_unchanged"
+
 
 class MapSettings(CallSettings):
     """Update the columns with what a function returns."""
@@ -44,6 +46,16 @@ class Map(UserCall):
 
     def label_names(self, given: LabelNames, report: StepReport) -> LabelNames:
         return {name: names for name, names in given.items() if name not in self._removed}
+
+    def details(self, report: StepReport) -> dict[str, Any]:
+        if not report.counts.get(_EMPTY_RESULTS) or report.rows_out + report.rejected == report.rows_in:
+            return {}
+        note = (
+            "it changes the number of rows, but where it returned {} for a batch, the batch's rows were kept "
+            "as they were. To drop them, return an empty list for each column, or list the input's columns "
+            "in remove_columns."
+        )
+        return {"note": note}
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
         """The input columns that stay. Those that the function adds are known only once it has run."""
@@ -86,6 +98,8 @@ class Map(UserCall):
             return {}, batch.lines[:0]
         if not lengths:
             raise WrongReturn("it leaves no column")
+        if added is not None and not added:
+            context.count(_EMPTY_RESULTS, 1)
         if len(set(lengths.values())) > 1:
             # A fault of the job and not of a row, so it is never skipped.
             raise DataError(
