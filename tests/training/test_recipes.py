@@ -200,18 +200,20 @@ def test_preference_pairs_that_the_job_tokenized_are_padded_with_their_masks(pag
     ]
 
 
-def train(page, rows, stock_collator):
+def train(page, rows, stock_collator, **options):
     name = page.names["MODEL"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False) if stock_collator else None
-    arguments = transformers.TrainingArguments("runs/other", max_steps=1, save_strategy="no")
+    arguments = transformers.TrainingArguments("runs/other", max_steps=1, save_strategy="no", **options)
     model = transformers.AutoModelForCausalLM.from_pretrained(name)
     return transformers.Trainer(model, arguments, train_dataset=rows, data_collator=collator).train()
 
 
-def test_trainer_does_not_drop_masks_and_borders_in_silence(page):
+@pytest.mark.parametrize(("streamed", "removed"), [(False, True), (True, True), (False, False)])
+def test_trainer_does_not_drop_masks_and_borders_in_silence(page, streamed, removed):
+    rows = page.names["chats"].take(1)
     with pytest.warns(UserWarning) as caught:
-        train(page, page.names["chats"], stock_collator=True)
+        train(page, rows.to_torch() if streamed else rows, stock_collator=True, remove_unused_columns=removed)
     said = json.dumps([str(warning.message) for warning in caught])
     assert all(words in said for words in ("prompts are learnt", "see each other", "for_model()"))
 
@@ -219,6 +221,14 @@ def test_trainer_does_not_drop_masks_and_borders_in_silence(page):
 def test_stock_collator_that_would_replace_the_labels_is_refused(page):
     with pytest.raises(sw.ShardwrightError, match=r"ds\.collator\(\)"):
         train(page, page.names["chats"].for_model(), stock_collator=True)
+
+
+def test_plain_rows_on_packed_data_name_the_right_call_before_trainer_fails(page):
+    with (
+        pytest.warns(UserWarning, match="for_model"),
+        pytest.raises(ValueError, match="did not return a loss"),
+    ):
+        train(page, page.names["chats"].take(1), stock_collator=False)
 
 
 def test_packed_rows_need_no_collator(page):
@@ -242,7 +252,7 @@ def test_trainer_that_is_handed_a_dataloader_resumes_in_the_right_epoch(page):
     assert batches("runs/handed/checkpoint-5") == whole[5:] != whole[1:4]
 
 
-@pytest.mark.parametrize("eos", [False])
+@pytest.mark.parametrize("eos", [False, "[SEP]"])
 def test_loader_gives_classes_as_labels_after_berts_own_tokenizer(tmp_path, monkeypatch, eos):
     monkeypatch.chdir(tmp_path)
     write_jsonl("a.jsonl", [{"text": "fine", "label": 1}, {"text": "not so fine", "label": 0}])

@@ -89,6 +89,10 @@ def test_own_ranks_under_accelerate_are_refused_with_the_right_call(ranks):
     assert all("to_dataloader()" in rank["to_torch"]["own_ranks"]["error"] for rank in ranks)
 
 
+def test_split_batches_does_not_double_the_step_in_silence(ranks):
+    assert all("divide batch_size by 2" in rank["split_batches"] for rank in ranks)
+
+
 def test_accelerate_knows_the_last_step_and_its_repeated_row(ranks):
     for rank in ranks:
         assert sorted(rank["uneven"]["rows"]) == list(range(13))

@@ -119,6 +119,15 @@ def prepared_rows(rows, dispatch, **options):
         return {"error": str(error)}
 
 
+def split_batches(numbers):
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(split_batches=True))
+    try:
+        accelerator.prepare(numbers.to_dataloader(BATCH))
+    except sw.ShardwrightError as error:
+        return str(error)
+    return ""
+
+
 def uneven_epoch(numbers):
     """13 rows, so that rank 1 has none of its own in the last step."""
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=3)
@@ -168,6 +177,7 @@ def run(rank, folder):
         "in_workers": prepared_rows(numbers.to_torch(), None, num_workers=1),
         "own_ranks": prepared_rows(numbers.to_torch(rank, 2), None),
     }
+    seen["split_batches"] = split_batches(numbers)
     seen["uneven"], seen["skipped"] = uneven_epoch(numbers), skipped_batches(numbers)
     seen["trainer"] = [
         with_trainer(ds.for_model(), ds.collator(), f"{folder}/trainer", stop) for stop in (None, *STOPS)

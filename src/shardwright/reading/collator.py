@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +71,7 @@ def check_collator(rows: _Rows) -> None:
     collate, kept = calling_collator()
     if not rows or "labels" not in rows[0]:
         return
-    if type(collate).__name__ == "DataCollatorForLanguageModeling" and getattr(collate, "mlm", None) is False:
+    if _makes_own_labels(collate):
         raise ArgumentError(
             "DataCollatorForLanguageModeling would replace these rows' labels, so that prompts are learnt "
             f"and packed documents see each other. {_RIGHT_CALL}"
@@ -80,14 +80,24 @@ def check_collator(rows: _Rows) -> None:
         warnings.warn("This model takes no position_ids, so packed documents see each other.", stacklevel=2)
 
 
-def warn_of_dropped_columns(rows: _Rows) -> None:
+def warn_of_dropped_columns(columns: Collection[str]) -> None:
     """For plain rows. Trainer removes the columns that the model does not name, before any collator."""
-    if (kept := calling_collator()[1]) is None:
-        return
-    losses = {"assistant_masks": "prompts are learnt", "seq_lengths": "packed documents see each other"}
+    collate, kept = calling_collator()
+    losses = {
+        "assistant_masks": "prompts are learnt",
+        "completion_mask": "prompts are learnt",
+        "seq_lengths": "packed documents see each other",
+    }
     for name, loss in losses.items():
-        if name not in kept and any(name in row for row in rows):
-            warnings.warn(f"Trainer drops the column {name}, so {loss}. {_RIGHT_CALL}", stacklevel=2)
+        if name in columns and (_makes_own_labels(collate) or (kept is not None and name not in kept)):
+            warnings.warn(f"The column {name} is ignored, so {loss}. {_RIGHT_CALL}", stacklevel=2)
+
+
+def _makes_own_labels(collate: Any) -> bool:
+    """transformers' stock collator, for a causal model. trl's has the same name, and no `mlm`."""
+    return (
+        type(collate).__name__ == "DataCollatorForLanguageModeling" and getattr(collate, "mlm", None) is False
+    )
 
 
 def _as_one_document(torch: Any, row: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -110,7 +120,7 @@ def _shifted(values: Any, lengths: list[int], shape: tuple[int, int]) -> Any:
 
 
 def _column(torch: Any, values: list[Any]) -> Values:
-    """Tensors of ids are joined directly. Going through Python's numbers would be a hundred times slower."""
+    """Tensors of ids are joined directly, which saves making a Python number of each."""
     if all(
         isinstance(value, torch.Tensor) and value.ndim == 1 and value.dtype == torch.int64 for value in values
     ):

@@ -116,7 +116,7 @@ class Dataset(DatasetsAdvice):
     def __getitems__(self, positions: list[int]) -> list[dict[str, Any]]:
         """The rows of one batch of a torch DataLoader."""
         rows = [self[position] for position in positions]
-        warn_of_dropped_columns(rows)
+        warn_of_dropped_columns({name for row in rows for name in row})
         return rows
 
     def __iter__(self) -> Iterator[dict[str, Any]]:

@@ -47,7 +47,8 @@ def starting_torch_worker() -> bool:
 
 def calling_collator() -> tuple[Any, list[str] | None]:
     """The `collate_fn` of the DataLoader that is asking, and the columns that Trainer lets reach it."""
-    collate = getattr(_caller("torch.utils.data._utils.fetch", "_MapDatasetFetcher"), "collate_fn", None)
+    fetcher = _caller("torch.utils.data._utils.fetch", "_MapDatasetFetcher", "_IterableDatasetFetcher")
+    collate = getattr(fetcher, "collate_fn", None)
     if type(collate).__name__ == "RemoveColumnsCollator":
         return collate.data_collator, collate.signature_columns  # type: ignore[union-attr]
     return collate, None

@@ -114,8 +114,8 @@ def _tokens(manifest: Manifest) -> Tokens | None:
             pad_id, eos_id = count(step.details.get("pad_token_id")), count(step.details.get("eos_token_id"))
             pad_id = eos_id if pad_id is None else pad_id
             if (column := str(step.details.get("into", "input_ids"))) == "input_ids":
-                # A tokenizer with no end token, such as BERT's, is not a causal model's.
-                tokens = Tokens(pad_id, other_ids=known.other_ids, classifier=eos_id is None)
+                encoder = eos_id is None or "cls_token" in step.details
+                tokens = Tokens(pad_id, other_ids=known.other_ids, classifier=encoder)
             else:
                 tokens = known._replace(other_ids=(*known.other_ids, (column, pad_id or 0)))
         elif step.step.startswith("pack") and (length := count(step.details.get("length"))):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from shardwright.reading.arguments import epoch_number
+from shardwright.reading.collator import warn_of_dropped_columns
 from shardwright.reading.formats import optional_import
 from shardwright.reading.framework_compat import lightning_trainer, split_by_accelerate, starting_torch_worker
 from shardwright.reading.order.base import RowOrder
@@ -51,6 +52,8 @@ class TorchDataset(torch.utils.data.IterableDataset[dict[str, Any]]):
         return len(self._positions())
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._rows.schema is not None:
+            warn_of_dropped_columns(self._rows.schema.names)
         positions, epoch = self._positions(), int(self._epoch)
         if worker := torch.utils.data.get_worker_info():
             positions = positions[worker.id :: worker.num_workers]

@@ -74,6 +74,8 @@ class Tokenizer:
 
     def details(self) -> dict[str, Any]:
         known = {name: getattr(self.facts, name) for name in ("vocab_size", "eos_token_id", "pad_token_id")}
+        if cls_token := self.facts.named_tokens.get("cls_token"):  # It tells the reader of an encoder.
+            known["cls_token"] = cls_token
         return {"tokenizer": self.name, "checksum": self.checksum, **known}
 
     def engine(self, read_asset: Callable[[str], bytes]) -> Engine:
