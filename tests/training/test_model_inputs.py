@@ -99,11 +99,21 @@ def test_unpacked_row_among_mapped_packed_ones_brings_no_mask_that_joins_their_d
         ("attention_mask", [True, True, True, False], [-100, 12, 13, -100]),
         ("attention_mask", [1.0, 1.0, 1.0, 0.0], [-100, 12, 13, -100]),
         ("completion_mask", [0, 0, 1, 1], [-100, -100, 13, 14]),
+        ("loss_mask", [0.0, 0.0, 0.5, 1.0], [-100, -100, 13, 14]),
+        ("loss_mask", [0, 1, 1], [-100, 12, 13, 14]),
     ],
 )
 def test_rows_own_padding_and_prompt_are_not_learnt(cache_of, batch_of, column, mask, labels):
     batch = batch_of(cache_of(input_ids=[[11, 12, 13, 14]], **{column: [mask]}))
     assert (batch["labels"], batch[column]) == ([labels], [mask])
+
+
+@pytest.mark.parametrize("batch_of", [loaded, collated])
+@pytest.mark.parametrize("kind", [int, bool, float])
+def test_own_attention_mask_is_padded_with_its_ids(cache_of, batch_of, kind):
+    masks = [list(map(kind, mask)) for mask in ([1, 1, 0], [1, 1])]
+    batch = batch_of(cache_of(input_ids=[[5, 6, 0], [7, 8]], attention_mask=masks))
+    assert (batch["attention_mask"], batch["labels"]) == ([[1, 1, 0]] * 2, [[-100, 6, -100], [-100, 8, -100]])
 
 
 def test_mask_of_another_length_than_its_ids_is_an_error(cache_of):
@@ -127,6 +137,17 @@ def test_label_takes_the_place_of_the_next_token(cache_of, label):
     # What torch's losses take, and what transformers tells a class from a score by.
     assert batch["labels"].dtype == (torch.int64 if label == [1, 0] else torch.float32)
     assert "label" not in ds.for_model()[0]
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize("label", [1, 0.5, [0.0, 1.0]])
+def test_row_without_its_label_is_not_trained_on_as_text(cache_of, label, mapped):
+    ds = cache_of(input_ids=[[5, 6], [7, 8]], label=[None, label])
+    ds = ds.map(lambda row: row) if mapped else ds
+    assert "labels" not in next(iter(ds.to_dataloader(2)))
+    assert set(collated(ds.take(1))) == {"input_ids", "attention_mask"}
+    with pytest.raises(sw.ShardwrightError, match="label IS NOT NULL"):
+        collated(ds)
 
 
 def test_loader_keeps_causal_labels_beside_a_label_unless_the_tokenizer_rules_them_out(cache_of):

@@ -154,6 +154,9 @@ def test_classifier_recipe_gives_each_text_its_class(page):
     assert seen == {(VOCABULARY["yes"], "praise"), (VOCABULARY["no"], "blame"), (VOCABULARY["ask"], "query")}
     batch = next(iter(sw.Loader(page.names["intents"], 4, format="torch")))
     assert page.names["model"](**batch).loss > 0
+    unlabelled = page.names["intents"].map(lambda row: row | {"label": None})
+    trainer = transformers.Trainer(page.names["model"], page.names["args"], unlabelled.collator())
+    assert trainer.predict(unlabelled.for_model()).predictions.shape == (9, 3)
 
 
 def test_t5_recipe_pads_source_and_target_each_to_its_own_length(page):
@@ -221,6 +224,29 @@ def test_trainer_does_not_drop_masks_and_borders_in_silence(page, streamed, remo
 def test_stock_collator_that_would_replace_the_labels_is_refused(page):
     with pytest.raises(sw.ShardwrightError, match=r"ds\.collator\(\)"):
         train(page, page.names["chats"].for_model(), stock_collator=True)
+
+
+@pytest.mark.parametrize("collator", [None, "DataCollatorForSeq2Seq", "DataCollatorWithFlattening"])
+def test_collator_that_would_join_packed_documents_is_refused(page, collator):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(page.names["MODEL"])
+    given = [] if collator == "DataCollatorWithFlattening" else [tokenizer]
+    trainer = transformers.Trainer(
+        transformers.AutoModelForCausalLM.from_pretrained(page.names["MODEL"]),
+        transformers.TrainingArguments("runs/other"),
+        data_collator=collator and getattr(transformers, collator)(*given),
+        train_dataset=page.names["chats"].for_model(),
+        processing_class=tokenizer,
+    )
+    with pytest.raises(sw.ShardwrightError, match=r"see each other.*ds\.collator\(\)"):
+        trainer.train()
+
+
+def test_trl_learns_just_the_completion_of_a_prompt(page):
+    steps = [{"tokenize": {"tokenizer": page.names["MODEL"], "prompt": "prompt", "column": "chosen"}}]
+    ds = sw.open_dataset(build({"source": "data/votes.jsonl", "steps": steps, "output": "cache/sft"}).output)
+    labels = run_recipe("SFT with trl", page.names | {"chats": ds})[0]["labels"]
+    learnt = [VOCABULARY[word] for word in ("good", "yes", "yes", "bad")] + [END] * 3
+    assert sorted(labels[labels != -100].tolist()) == sorted(learnt)
 
 
 def test_plain_rows_on_packed_data_name_the_right_call_before_trainer_fails(page):

@@ -15,10 +15,17 @@ from shardwright.reading.formats import formatter, optional_import
 from shardwright.reading.framework_compat import calling_collator
 from shardwright.reading.rows.base import Tokens
 from shardwright.reading.rows.batch import Lists, OutputBatch, Values
-from shardwright.reading.token_batches import attention_mask_of
+from shardwright.reading.token_batches import OWN_LOSS_MASKS, attention_mask_of
 
 _Rows = Sequence[Mapping[str, Any]]
 _RIGHT_CALL = "Pass train_dataset=ds.for_model() and data_collator=ds.collator()."
+# These of transformers add an attention_mask or number the positions anew, which hides documents' borders.
+_JOINING_COLLATORS = {
+    "DataCollatorWithPadding",
+    "DataCollatorForSeq2Seq",
+    "DataCollatorForTokenClassification",
+    "DataCollatorWithFlattening",
+}
 
 
 @dataclass(frozen=True)
@@ -37,13 +44,15 @@ class Collator:
             raise ArgumentError("the collator takes a list of rows, each a dict.")
         if any("position_ids" in row and "attention_mask" not in row for row in rows):
             rows = [row if "position_ids" in row else _as_one_document(torch, row) for row in rows]
+        if len({"labels" in row for row in rows}) > 1 and any(row.get("label", 0) is None for row in rows):
+            raise ArgumentError("some rows' label is null. Leave them out: ds.filter('label IS NOT NULL').")
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: _column(torch, [row.get(name) for row in rows]) for name in names}
         batch = formatter("torch", self.tokens._replace(classifier=True))(OutputBatch(columns, len(rows)))
         if isinstance(columns.get("input_ids"), Lists):
             # These are inputs already. What they lack would join packed documents, or the model cannot take.
             batch = {name: batch[name] for name in names if name in batch}
-        elif "labels" in batch:
+        if "labels" in batch or all(row.get("label") is None for row in rows):
             batch.pop("label", None)
         if self.padding_side == "left":
             self._pad_left(batch, rows)
@@ -76,18 +85,21 @@ def check_collator(rows: _Rows) -> None:
             "DataCollatorForLanguageModeling would replace these rows' labels, so that prompts are learnt "
             f"and packed documents see each other. {_RIGHT_CALL}"
         )
-    if kept is not None and "position_ids" in rows[0] and "position_ids" not in kept:
+    if not any("position_ids" in row and "attention_mask" not in row for row in rows):
+        return
+    if type(collate).__name__ in _JOINING_COLLATORS:
+        raise ArgumentError(
+            f"{type(collate).__name__} would let packed documents see each other. {_RIGHT_CALL}"
+        )
+    if kept is not None and "position_ids" not in kept:
         warnings.warn("This model takes no position_ids, so packed documents see each other.", stacklevel=2)
 
 
 def warn_of_dropped_columns(columns: Collection[str]) -> None:
     """For plain rows. Trainer removes the columns that the model does not name, before any collator."""
     collate, kept = calling_collator()
-    losses = {
-        "assistant_masks": "prompts are learnt",
-        "completion_mask": "prompts are learnt",
-        "seq_lengths": "packed documents see each other",
-    }
+    losses = dict.fromkeys(("assistant_masks", *OWN_LOSS_MASKS), "prompts are learnt")
+    losses["seq_lengths"] = "packed documents see each other"
     for name, loss in losses.items():
         if name in columns and (_makes_own_labels(collate) or (kept is not None and name not in kept)):
             warnings.warn(f"The column {name} is ignored, so {loss}. {_RIGHT_CALL}", stacklevel=2)

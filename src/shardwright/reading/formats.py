@@ -11,17 +11,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardwright.columns.labels import is_list
 from shardwright.columns.shape import JSON
 from shardwright.errors import JobError
 from shardwright.reading.arguments import one_of
 from shardwright.reading.arrays import to_array
 from shardwright.reading.rows.base import Tokens
 from shardwright.reading.rows.batch import OutputBatch
-from shardwright.reading.token_batches import token_arrays
+from shardwright.reading.token_batches import OWN_LOSS_MASKS, token_arrays
 
 FORMATS = ("python", "arrow", "numpy", "torch", "pandas", "polars")
 # torch has few operations on unsigned numbers wider than a byte.
 _SIGNED = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64}
+# Beside one of these, which say what to learn, a column `label` is no class.
+_TARGETS = {"labels", "seq_lengths", "assistant_masks", *OWN_LOSS_MASKS}
 
 
 def optional_import(name: str) -> Any:
@@ -70,16 +73,20 @@ def _to_torch(torch: Any, tokens: Tokens, batch: OutputBatch) -> dict[str, Any]:
             tensors[name] = torch.stack(column) if len({value.shape for value in column}) == 1 else column
         else:
             tensors[name] = _tensor(torch, to_array(batch, name, dates=False))
-    if tokens.classifier and "label" in others and "labels" in arrays and _is_target(torch, batch, tensors):
-        label = tensors["label"]
-        tensors["labels"] = label.float() if label.is_floating_point() else label.long()
+    if tokens.classifier and "label" in others and "labels" in arrays and _TARGETS.isdisjoint(batch.columns):
+        if isinstance(label := tensors["label"], torch.Tensor):
+            tensors["labels"] = label.float() if label.is_floating_point() else label.long()
+        elif _lacks_numbers(batch.column("label")):
+            del tensors["labels"]  # Unlabelled rows can be predicted, and must not be trained on as text.
     return tensors
 
 
-def _is_target(torch: Any, batch: OutputBatch, tensors: dict[str, Any]) -> bool:
-    """Whether `label` holds numbers, in rows that have nothing else that says what to learn."""
-    others = {"labels", "seq_lengths", "assistant_masks", "completion_mask"}
-    return isinstance(tensors["label"], torch.Tensor) and others.isdisjoint(batch.columns)
+def _lacks_numbers(column: Any) -> bool:
+    """Whether this is a column of numbers with a null in it."""
+    if isinstance(column, list):
+        return type(None) in (types := set(map(type, column))) and str not in types
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null, is_list
+    return bool(column.null_count) and any(is_kind(column.type) for is_kind in kinds)
 
 
 def _tensor(torch: Any, array: NDArray[Any]) -> Any:

@@ -22,6 +22,8 @@ from shardwright.reading.rows.batch import Lists, OutputBatch
 IGNORED = -100
 # Columns of the caller's own with a value for each token, and what pads them.
 _OWN_COLUMNS = {"labels": IGNORED, "attention_mask": 0, "position_ids": 0, "token_type_ids": 0}
+# Data that was tokenized elsewhere has 0 in one of these on its prompts.
+OWN_LOSS_MASKS = ("completion_mask", "loss_mask")
 
 _Lists = tuple[NDArray[Any], list[int]]
 
@@ -36,7 +38,7 @@ def token_arrays(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], l
             arrays[attention_mask_of(name)] = _attention_mask(found[1], width)
             if masks := _lists(batch, f"{name}_mask"):
                 arrays[f"{name}_mask"] = _padded(*masks, max([width, *masks[1]]), 0)
-            if own := _lists(batch, attention_mask_of(name)):
+            if own := _mask(batch, attention_mask_of(name)):
                 arrays[attention_mask_of(name)] = _padded(*own, max([width, *own[1]]), 0)
             others = [other for other in others if other not in arrays]
     return arrays, others
@@ -71,7 +73,7 @@ def _main_inputs(batch: OutputBatch, tokens: Tokens) -> tuple[dict[str, Ints], l
     if "labels" in arrays and ("labels" not in batch.columns or _null_rows(batch, "labels")):
         _apply_own_masks(arrays["labels"], batch, lengths)
     for name, fill in _OWN_COLUMNS.items():
-        if name in batch.columns and (own := _lists(batch, name)):
+        if name in batch.columns and (own := (_mask if name == "attention_mask" else _lists)(batch, name)):
             # In a mixture, the rows of a source without this column keep what was computed.
             absent = _null_rows(batch, name)
             per_token = all(own[1][row] == length or row in absent for row, length in enumerate(lengths))
@@ -96,10 +98,12 @@ def _null_rows(batch: OutputBatch, name: str) -> list[int]:
 
 def _apply_own_masks(labels: Ints, batch: OutputBatch, lengths: list[int]) -> None:
     """Data that was tokenized elsewhere marks its padding and its prompts by these columns."""
-    for name in "attention_mask", "completion_mask":
+    for name in "attention_mask", *OWN_LOSS_MASKS:
         if (mask := _mask(batch, name)) is None:
             continue
         if any(count not in (0, length) for count, length in zip(mask[1], lengths, strict=True)):
+            if name == "loss_mask":  # Some tools store it shifted, for a loss of their own.
+                continue
             raise ShardwrightError(
                 f"a row's {name} and input_ids differ in length. A map that changes one must change "
                 "the other."
@@ -115,7 +119,10 @@ def _mask(batch: OutputBatch, name: str) -> _Lists | None:
     if (found := _lists(batch, name)) or name not in batch.columns:
         return found
     try:
-        return flat_lists(batch.arrow(name).cast(pa.list_(pa.int8())))
+        column = batch.arrow(name)
+        if name in OWN_LOSS_MASKS:  # A token with any weight but 0 is learnt.
+            column = column.cast(pa.list_(pa.bool_()))
+        return flat_lists(column.cast(pa.list_(pa.int8())))
     except (pa.ArrowException, ValueError):
         return None
 
