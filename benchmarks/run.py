@@ -145,6 +145,19 @@ def read() -> None:
 
 
 @suite
+def dataloader() -> None:
+    folder = DATA / "loading"
+    shutil.rmtree(folder, ignore_errors=True)
+    measure(ours(corpus.jsonl(200), *TOKENS), repeats=1)
+    shutil.copytree(OUTPUT, folder / "cache")
+    timings = measure(peer("shardwright_read_dataloader", folder), peer("shardwright_read", folder))
+    timings[0].name, timings[1].name = "to_dataloader()", "Loader"
+    agree(*timings)
+    millions = round(timings[0].printed["digest"][0] / 1e6, 1)
+    table("to_dataloader() beside the Loader", timings, [millions] * 2, "M tokens")
+
+
+@suite
 def rerun() -> None:
     files, source = sorted(corpus.jsonl(101, 101).iterdir()), DATA / "growing"
     timings = []
