@@ -41,6 +41,15 @@ def test_file_that_shares_no_column_is_named(notes, stranger, text):
     assert note.startswith(f"d/{stranger}: it shares no column with 'd/reviews.csv'")
 
 
+@pytest.mark.parametrize(
+    ("line", "is_data"),
+    [("awful,0", True), ("It broke at once.,neg", True), ("text,label", False), ("name,2023,2024", False)],
+)
+def test_headerless_piece_of_one_row_is_named_but_an_empty_table_is_not(notes, line, is_data):
+    found = notes({"a.csv": "text,label\nfine,1\n", "b.csv": f"{line}\n"})
+    assert [note.startswith("d/b.csv: its only row") for note in found] == [True] * is_data
+
+
 def test_file_with_none_of_the_chosen_columns_is_named(notes):
     [note] = notes({"a.csv": "id,text\n1,x\n", "b.csv": "id,body\n2,y\n3,z\n"}, columns=["text"])
     assert note.startswith("d/b.csv: it shares no column")

@@ -199,6 +199,11 @@ def _count_title_records(candidate: _Candidate, head: bytes, first_line: int, sc
 
 
 def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: bytes, scan: Scan) -> None:
+    if len(records) == 1 and len(head) < limits.HEAD_BYTES // 2 and _is_a_lone_row(records[0]):
+        scan.note(
+            "its only row was taken for the header, so it gives no rows. If it is data, add a header, or "
+            "set source.options.header: false."
+        )
     if len(records) < 2:
         return
     header, *rows = records
@@ -222,6 +227,16 @@ def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: b
     elif named or not _looks_like_data(header, rows):
         return
     scan.note("the first row was taken for the header. If it is data, set source.options.header: false.")
+
+
+def _is_a_lone_row(record: CsvRecord) -> bool:
+    """Whether it has a number or a sentence, unlike the header of an empty table."""
+    cells = [cell for cell in record.cells if cell]
+    numbers = list(filter(_is_number, cells))
+    has_sentence = any(
+        len(cell) > 80 or (cell.count(b" ") > 1 and cell.endswith((b".", b"!"))) for cell in cells
+    )
+    return has_sentence or (bool(numbers) and not _are_labels(numbers))
 
 
 def _sign_of_a_title(header: CsvRecord, rows: list[CsvRecord]) -> str | None:
