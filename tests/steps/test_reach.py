@@ -45,6 +45,20 @@ def test_code_that_the_function_cannot_reach_is_not_in_its_key(project, other):
 
 
 @pytest.mark.parametrize(
+    "other",
+    [
+        "import torch\n@torch.no_grad()\ndef other(): return EDIT",
+        "from torch import nn\nclass Other(nn.Module):\n    def forward(self): return EDIT",
+        "from pydantic import BaseModel\nclass Row(BaseModel):\n    n: int = EDIT",
+        "from pathlib import Path\nLIST = Path('EDIT.txt')",
+    ],
+)
+def test_another_model_or_schema_in_the_file_may_be_edited(project, other):
+    first, second = keys(project, f"{other}\n{STEP}")
+    assert first == second
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "def a(): return EDIT\ndef b(): return a()\ndef step(row): return b()",

@@ -35,7 +35,9 @@ _UNPICKLING = {
 _HARMLESS = {
     *("staticmethod", "classmethod", "property", "frozenset", "set", "object", "Exception", "re.compile"),
     *("functools.cache", "functools.lru_cache", "functools.cached_property"),
-    *("dataclasses.dataclass", "typing.NamedTuple", "typing.TypedDict"),
+    *("dataclasses.dataclass", "typing.NamedTuple", "typing.TypedDict", "enum.Enum", "abc.ABC"),
+    *("ValueError", "RuntimeError", "contextlib.contextmanager", "pathlib.Path", "pydantic.BaseModel"),
+    *("torch.no_grad", "torch.inference_mode", "torch.nn.Module"),
 }
 _PLAIN_NODES = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp),
