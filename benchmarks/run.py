@@ -237,10 +237,12 @@ def scale() -> None:
     source = corpus.jsonl(10, 100_000)
     [first] = measure(ours(source), repeats=1)
     [again] = measure(ours(source, name="nothing to do"), before=lambda: None)
-    [touched] = measure(
-        ours(source, name="one file changed"), before=(source / "part-000000.jsonl").touch, repeats=1
-    )
-    table("100,000 tiny shards", [first, again, touched], [100_000] * 3, "files")
+    file = source / "part-000000.jsonl"
+    original = file.read_bytes()
+    file.write_bytes(original * 2)
+    [changed] = measure(ours(source, name="one file changed"), before=lambda: None, repeats=1)
+    file.write_bytes(original)
+    table("100,000 tiny shards", [first, again, changed], [100_000] * 3, "files")
     began = time.perf_counter()
     rows = sw.open_dataset(OUTPUT)
     opened = time.perf_counter()
