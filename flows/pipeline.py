@@ -13,6 +13,7 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
 from shardwright.coordinator.conversion import convert_parts
 from shardwright.coordinator.publishing import claim_output, delete_obsolete, publish_version
+from shardwright.coordinator.reject_limits import forgetting_rejects_past_limit
 from shardwright.coordinator.repair import with_repairs
 from shardwright.coordinator.result import RunResult, finished_result
 from shardwright.coordinator.turns import Turn
@@ -32,7 +33,10 @@ def build_cache(run: Run, reporter: Reporter) -> RunResult:
             plan = replace(run.look_for_work(), store=plan.store)
             if built_by_another := finished_result(plan):
                 return built_by_another
-        with closing(run.executor(plan, reporter)) as executor:
+        with (
+            forgetting_rejects_past_limit(plan.store, run.monitor.tick),
+            closing(run.executor(plan, reporter)) as executor,
+        ):
             builder = with_repairs(_build_shards, plan, executor, run.monitor)
             manifest = reporter.task("concat", concat, builder)
             reporter.task("validate", validate, builder, manifest)

@@ -36,6 +36,7 @@ class RunOverrides(BaseModel):
     on_bad_row: Literal["fail", "skip"] | _Unset = _optional("skip sets such rows aside.")
     on_bad_file: Literal["fail", "skip"] | _Unset = _optional("skip sets such files aside.")
     max_bad_rows: _ShareOrCount | _Unset = _optional("A share such as 5%, or a count.")
+    max_bad_files: _ShareOrCount | _Unset = _optional("The same for files.")
     shard_size: _Size | _Unset = _optional("Larger files are cut, such as 128MB.")
 
     @model_serializer

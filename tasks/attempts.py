@@ -8,11 +8,9 @@ from collections import Counter
 from shardwright.errors import DataError, describe_place
 from shardwright.job.units import counted
 from shardwright.shard.heartbeat import READING
-from shardwright.shard.retry_hints import RetryHints, RowRange
+from shardwright.shard.retry_hints import RetryHints, RowRange, backoff_seconds
 from shardwright.tasks.messages import AttemptLimits, Ended, PackedTask, Returned
 
-_FIRST_BACKOFF = 0.5
-_LONGEST_BACKOFF = 30
 # This many rows in a row that hang or crash mean a broken step, and each costs minutes.
 _FATAL_IN_A_ROW = 5
 _ADVICE = {
@@ -41,8 +39,7 @@ class Attempts:
 
     @property
     def backoff(self) -> float:
-        failures = self._failures.total()
-        return min(_FIRST_BACKOFF * 2.0 ** (failures - 1), _LONGEST_BACKOFF) if failures else 0
+        return backoff_seconds(self._failures.total())
 
     def outcome(self, ending: Returned | Ended) -> bytes | None:
         """The pickled record or final error, or None if there is to be another attempt."""

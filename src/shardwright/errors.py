@@ -57,6 +57,10 @@ class BadRow(DataError):
     """One row is unusable and the rows after it are not: `on_bad_row` decides."""
 
 
+class TooManyBadRows(DataError):
+    """One shard alone has more than `max_bad_rows` allows. Its cause and its line are those of the first."""
+
+
 class BadFile(DataError):
     """The file cannot be read to its end: `on_bad_file` decides."""
 

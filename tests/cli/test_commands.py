@@ -26,6 +26,7 @@ def test_run_info_head_history_and_gc(project, orchestra):
         "splits",
         "shards",
         "rows_rejected",
+        "files_rejected",
         "seconds",
         "flow_run_id",
         "notes",

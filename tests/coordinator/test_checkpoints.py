@@ -11,7 +11,7 @@ from shardwright.cache.maintenance import collect_garbage, verify
 from shardwright.cache.store import open_store
 from shardwright.cli.job_commands import plan
 from shardwright.shard import checkpoints
-from shardwright.shard.rejects import read_rejects
+from shardwright.shard.rejects import read_rejects, rejects_by_shard
 from support.jobs import build, write_jsonl
 
 CODE = """
@@ -159,7 +159,8 @@ def test_retry_after_a_later_steps_crash_scores_nothing_again(project, calls):
 
 def test_rejects_before_a_checkpoint_stay_and_those_after_it_go(project, calls):
     def rejected():
-        found = read_rejects(calls.result.report.rejects, open_store("cache"), lambda: None)
+        store, shards = open_store("cache"), rejects_by_shard(calls.result._manifest)
+        found = [entry for blobs in shards for entry in read_rejects(blobs, store, lambda: None)]
         assert len(found) == calls.result.rows_rejected
         return sorted((entry["file"][5], entry["line"]) for entry in found)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Self
 
@@ -14,6 +14,7 @@ from shardwright.cache.store import Store
 
 _SYNC_BYTES = 8 << 20
 _CHUNK_BYTES = 16 << 20
+_SMALL_BYTES = 4 << 20
 
 
 class BlobWriter:
@@ -75,6 +76,18 @@ def read_checked(store: Store, path: str) -> bytes:
     if xxhash.xxh3_128_hexdigest(data) != layout.checksum_of(path):
         raise DamagedFile(store.location, path, WRONG_CHECKSUM)
     return data
+
+
+def read_chunks(store: Store, path: str, tick: Callable[[], None]) -> Iterator[bytes]:
+    """`read_checked` in bounded memory. A large blob is read twice, so that no damaged byte is given."""
+    if (size := store.size(path)) <= _SMALL_BYTES:
+        yield read_checked(store, path)
+        return
+    if measure_file(store, path, tick)[1] != layout.checksum_of(path):
+        raise DamagedFile(store.location, path, WRONG_CHECKSUM)
+    for start in range(0, size, _SMALL_BYTES):
+        yield store.read(path, start, min(size, start + _SMALL_BYTES))
+        tick()
 
 
 def measure_file(store: Store, path: str, tick: Callable[[], None]) -> tuple[int, str]:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import json
 from collections import Counter
 from collections.abc import Sequence
 
-from shardwright.cache.blobs import read_checked
 from shardwright.cache.damage import DamagedFile
 from shardwright.cache.layout import digest, record_path
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator.comparing import compare
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
 from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import Plan, allowed_bad_rows, list_source
+from shardwright.coordinator.plan import Plan, list_source
+from shardwright.coordinator.reject_limits import PastLimit, TooManyRejects, keys_with_rejects
 from shardwright.coordinator.settling import UNIT_STRIDE, Settling
 from shardwright.coordinator.units import Shard, Unit
-from shardwright.errors import DataError, JobError, ShardwrightError, describe_place, excerpt
+from shardwright.errors import DataError, JobError, ShardwrightError, describe_place
 from shardwright.job.units import counted
 from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFeed
 from shardwright.shard.records import BUILD_VERSION, Record, without_checksums
@@ -41,6 +40,8 @@ class Builder:
         self.details: dict[int, dict[str, object]] = {}
         self._executor, self._monitor = executor, monitor
         self._max_rows = max_rows
+        # Of the stages before.
+        self._keys_with_rejects: list[str] = []
 
     def run_stage(self, stage: Stage) -> None:
         """Give each shard its record of this stage. The stages must be run in the plan's order."""
@@ -53,15 +54,18 @@ class Builder:
                     self._build_units(stage)
                 if stage.barrier and isinstance(step := stage.barrier[1], CarryOverStep):
                     self._carry_over(stage, stage.barrier[0], step)
-                self._check_bad_rows()
             except ShardFailure as failure:
                 self.dispatcher.raise_located(failure)
+            except PastLimit as past:
+                raise TooManyRejects(
+                    past, [*self._keys_with_rejects, *keys_with_rejects(self.units)]
+                ) from None
         except ShardwrightError as error:
             raise self._with_kept(error) from None
 
     def _with_kept(self, error: ShardwrightError) -> ShardwrightError:
         finished = {unit.shard for unit in self.units if unit.record and unit.record.complete}
-        if finished and not isinstance(error, JobError | DamagedFile):
+        if finished and not isinstance(error, JobError | DamagedFile | TooManyRejects):
             kept = f"{counted(len(finished), 'finished shard')} {'is' if len(finished) == 1 else 'are'} kept."
             if not isinstance(error, DataError):
                 return type(error)(f"{error}\n{kept}")
@@ -176,8 +180,9 @@ class Builder:
         if self._max_rows is None:
             self._find_checkpoints(stage, open_units)
 
-        settling = Settling(stage, self.units, self.dispatcher)
+        settling = Settling(stage, self.units, self.shards, self.dispatcher)
         settling.run()
+        self._keys_with_rejects += keys_with_rejects(self.units)
         for unit in self.units:
             assert unit.record is not None
             unit.shard.records.append(unit.record)
@@ -226,19 +231,3 @@ class Builder:
         # These rows were counted when they first came to the step.
         shard.records[-1].steps[index].rows_in = 0
         self.shards.append(shard)
-
-    def _check_bad_rows(self) -> None:
-        records = [(shard, record) for shard in self.shards for record in shard.records]
-        read = sum(record.rows_read for _, record in records)
-        rejected = sum(record.rows_rejected for _, record in records)
-        allowed = allowed_bad_rows(self.plan.job.run, read)
-        if rejected <= allowed:
-            return
-        shard, record = next((shard, record) for shard, record in records if record.rows_rejected)
-        first = json.loads(read_checked(self.plan.store, record.rejects).partition(b"\n")[0])
-        place = describe_place(shard.file, first["line"] + self.dispatcher.lines_before(shard))
-        raise ShardwrightError(
-            f"{rejected:,} of {counted(read, 'row')} are bad, and run.max_bad_rows allows {int(allowed):,}. "
-            f"The first:\n{place}: {first['reason']}\n  {excerpt(first['raw'])}\n"
-            "Fix the cause, or raise run.max_bad_rows."
-        )

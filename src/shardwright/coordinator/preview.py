@@ -41,7 +41,11 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
     split = listing.files[0].split if listing.files else ""
     every_file = [file for file in listing.files if file.split == split]
     job = job.model_copy(
-        update={"run": job.run.model_copy(update={"shard_size": sys.maxsize, "max_bad_rows": 1.0})}
+        update={
+            "run": job.run.model_copy(
+                update={"shard_size": sys.maxsize, "max_bad_rows": 1.0, "max_bad_files": 1.0}
+            )
+        }
     )
     files, max_rows = 1, 2 * count + 1
     while True:

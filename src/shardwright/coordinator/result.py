@@ -32,6 +32,7 @@ class RunResult:
     # None where no flow was run: there was nothing to do, or the run was direct.
     flow_run_id: str | None = None
     notes: list[str] = field(default_factory=list)
+    files_rejected: int = 0
 
     def _as_json(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
@@ -48,6 +49,7 @@ def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResu
         splits=manifest.split_rows,
         shards={"total": total, "built": built, "reused": total - built},
         rows_rejected=manifest.report.rows_rejected,
+        files_rejected=manifest.report.files_rejected,
         _manifest=manifest,
         notes=[plan.job.redact(note) for note in notes],
     )

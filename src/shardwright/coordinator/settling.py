@@ -10,6 +10,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NoReturn
 
 import msgspec
 import pyarrow as pa
@@ -18,8 +19,9 @@ from shardwright.columns.convert import can_widen
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import decode_schema, encode_schema
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure
-from shardwright.coordinator.units import Unit
-from shardwright.errors import ShardwrightError, StepError
+from shardwright.coordinator.reject_limits import RejectLimits
+from shardwright.coordinator.units import Shard, Unit
+from shardwright.errors import ShardwrightError, StepError, TooManyBadRows
 from shardwright.job.units import counted
 from shardwright.shard.checkpoints import Resume, ShardCheckpoints
 from shardwright.shard.inference import SchemaOf, schema_digest
@@ -40,8 +42,11 @@ _QUICK_LOOK_BYTES = 1 << 30
 
 
 class Settling:
-    def __init__(self, stage: Stage, units: Sequence[Unit], dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, stage: Stage, units: Sequence[Unit], shards: Sequence[Shard], dispatcher: Dispatcher
+    ) -> None:
         self._stage, self._units, self._dispatcher = stage, units, dispatcher
+        self._limits = RejectLimits(stage, units, shards, dispatcher)
         source = dispatcher.plan.job.source
         self._schema_of: list[SchemaOf] = [schema_of] * stage.inferences
         if stage.is_first:
@@ -65,8 +70,12 @@ class Settling:
                 self._drop_bad_files()
             if self._widened_again():
                 self._faults.clear()
+            # Also before the types settle, which is of no use if no file could be read.
+            self._limits.recount(self._agrees)
             while len(self.shapes) < inferences and not self._lacking():
                 self._settle_next()
+            self._limits.recount(self._agrees)
+            self._inspect_only = self._limits.check(len(self.shapes))
             if not (todo := self._lacking()):
                 return
             self._round(todo)
@@ -123,7 +132,12 @@ class Settling:
     def _raise_if_final(self, unit: Unit) -> None:
         fault = self._faults[unit]
         if len(fault.record.typings) <= len(self.shapes) and self._agrees(fault.record):
-            raise ShardFailure(unit.shard, fault.fault)
+            self._fail(unit, fault.fault)
+
+    def _fail(self, unit: Unit, error: ShardwrightError) -> NoReturn:
+        if isinstance(error, TooManyBadRows):
+            raise self._limits.past_limit_in(unit.shard, error)
+        raise ShardFailure(unit.shard, error)
 
     def _drop_bad_files(self) -> None:
         """A file is set aside whole, so the rows do not depend on how it was cut."""
@@ -140,8 +154,7 @@ class Settling:
         monitor = self._dispatcher.monitor
         if redone := sum(bool(unit.record and unit.record.complete) for unit in todo):
             monitor.info(f"the types of other shards widen the schema: updating {counted(redone, 'shard')}")
-        self._inspect_only, self._merge_due = None, 0.0
-        self._assumed = []
+        self._assumed, self._merge_due = [], 0.0
         running: dict[int, Unit] = {}
 
         def tasks() -> Iterator[Task]:
@@ -169,12 +182,15 @@ class Settling:
                 self._warn_of(unit, outcome.fault)
             self._inspect_only = min(len(record.typings), self._inspect_only or self._stage.inferences)
         elif isinstance(outcome, ShardwrightError):
-            raise ShardFailure(unit.shard, outcome)
+            self._fail(unit, outcome)
         else:
             record = outcome
         unit.record, unit.shard.built = record, True
         if self._stage.is_first and not record.file_rejected:
             unit.shard.lines = record.lines
+        self._limits.add(unit, record, self._agrees(record))
+        if depth := self._limits.check(len(self.shapes)):
+            self._inspect_only = min(depth, self._inspect_only or depth)
         pairs = zip(record.typings, self._assumed_digests, strict=False)
         self._assumed_is_stale |= any(typing.assumed not in ("", digest) for typing, digest in pairs)
 
@@ -220,6 +236,7 @@ class Settling:
             self._inspect_only,
             plan.secrets,
             base=str(plan.job.base),
+            max_bad_rows=self._limits.rows_left_for_a_shard,
             checkpoints=ShardCheckpoints(unit.checkpoint_keys, self._resume(unit)),
             compression=plan.job.output.compression,
         )

@@ -64,6 +64,8 @@ class RunSettings(Settings):
     on_bad_file: Literal["fail", "skip"] = "fail"
     max_bad_rows: ShareOrCount = 0.1
     """A share or a count; past it a skipping run fails."""
+    max_bad_files: ShareOrCount | None = None
+    """The same for files. By default, a skipping run fails only if it could read none."""
     shard_size: Size = 128_000_000
     """Larger files are cut into shards, where the format allows."""
 
@@ -72,6 +74,18 @@ class RunSettings(Settings):
         if self.gpus and self.cluster and not self.direct:
             raise ValueError("gpus is for local workers. On a cluster, use resources, such as {GPU: 1}")
         return self
+
+    def allowed_bad_rows(self, rows_read: int) -> float:
+        return 0 if self.on_bad_row == "fail" else _amount(self.max_bad_rows, rows_read)
+
+    def allowed_bad_files(self, files: int) -> float:
+        if self.on_bad_file == "fail":
+            return 0
+        return max(files - 1, 0) if self.max_bad_files is None else _amount(self.max_bad_files, files)
+
+
+def _amount(share_or_count: float, whole: int) -> float:
+    return share_or_count if isinstance(share_or_count, int) else round(share_or_count * whole, 6)
 
 
 class Schedule(Settings):

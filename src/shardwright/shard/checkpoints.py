@@ -111,6 +111,10 @@ class ShardCheckpoints:
         return {i: record for i, record in found.items() if record and record.result["author"] == self.author}
 
 
+def is_checkpoint(record: Record) -> bool:
+    return isinstance(record.result, dict) and "author" in record.result
+
+
 class CheckpointWriter:
     def __init__(self, step: UserCall, workspace: TaskWorkspace, compression: str) -> None:
         self._step, self._workspace = step, workspace

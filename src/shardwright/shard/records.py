@@ -12,7 +12,7 @@ from shardwright.cache.manifest import Part, StepReport
 from shardwright.cache.store import Store
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.shape import Shape
-from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError
+from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError, TooManyBadRows
 from shardwright.sources.cell_tally import CellTally
 
 # Part of every key. Raise it when the same job and files would give other rows or records.
@@ -83,6 +83,11 @@ class Record(msgspec.Struct, omit_defaults=True):
     # Those that the task stored, by the step's index. This is for the flow's process, and is never stored.
     checkpoints: dict[int, Record] = {}
 
+    @property
+    def rejected_by_steps(self) -> int:
+        """The other rejected rows could not be parsed."""
+        return sum(report.rejected for report in self.steps.values())
+
     def files(self) -> dict[str, int | None]:
         """Every file that it relies on, with its size where that is known."""
         outputs = [*self.outputs.values(), *self.tails.values()]
@@ -105,7 +110,7 @@ class Unsettled(ShardwrightError):
 
 
 def depends_on_types(error: BaseException) -> bool:
-    return isinstance(error, StepError | BadRow | CodeError)
+    return isinstance(error, StepError | BadRow | CodeError | TooManyBadRows)
 
 
 def save_record(store: Store, record: Record) -> None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import json
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from shardwright.cache.blobs import BlobWriter, read_checked
+from shardwright.cache.blobs import BlobWriter, read_chunks
 from shardwright.cache.manifest import Manifest, Rejects
 from shardwright.cache.store import Store
 from shardwright.columns.block import Block, table_block
-from shardwright.errors import DataError
+from shardwright.errors import DataError, TooManyBadRows
 from shardwright.job.secrets import environment_secrets, redact
 from shardwright.shard.records import Record
 from shardwright.shard.workspace import TaskWorkspace
@@ -27,8 +29,19 @@ _BEFORE_THE_STEPS = -1
 
 
 class RejectLog:
-    def __init__(self, workspace: TaskWorkspace, *, skipping: bool, secrets: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        workspace: TaskWorkspace,
+        *,
+        skipping: bool,
+        secrets: Iterable[str] = (),
+        limit: float = math.inf,
+    ) -> None:
+        """Past `limit` rows, the whole run has too many."""
         self.skipping = skipping
+        self._limit = limit
+        self._by_step: Counter[int] = Counter()
+        self._first: dict[int, DataError] = {}
         # The first step after which lines are no longer exact.
         self.lines_lost_at: int | None = None
         self._secrets = secrets
@@ -66,6 +79,14 @@ class RejectLog:
         if not self.skipping:
             raise fault
         self.write(fault, step)
+        self._by_step[step] += 1
+        first = self._first.setdefault(step, fault)
+        if self.would_be_too_many(0, step):
+            raise TooManyBadRows(first.cause, first.line, first.raw, trace=first.trace)
+
+    def would_be_too_many(self, more: int, step: int) -> bool:
+        """Those of later steps do not count here, since they stand or fall with later types."""
+        return more + sum(count for at, count in self._by_step.items() if at <= step) > self._limit
 
     def write(self, fault: DataError, step: int = _BEFORE_THE_STEPS) -> None:
         entry = {"line": fault.line, "reason": redact(fault.cause, self._all_secrets), "raw": fault.raw}
@@ -74,7 +95,8 @@ class RejectLog:
     def resume_from(self, checkpoint: Record) -> None:
         self.lines_lost_at = checkpoint.lines_lost_at
         if checkpoint.rejects:
-            self._append(read_checked(self._workspace.store, checkpoint.rejects), _BEFORE_THE_STEPS)
+            for chunk in read_chunks(self._workspace.store, checkpoint.rejects, self._workspace.tick):
+                self._append(chunk, _BEFORE_THE_STEPS)
 
     def _append(self, entries: bytes, step: int) -> None:
         for log in [self, *(copy for last, copy in self.copies.items() if step <= last)]:
@@ -93,13 +115,37 @@ def rejects_by_shard(manifest: Manifest) -> list[list[Rejects]]:
     return [list(blobs) for _, blobs in groupby(manifest.report.rejects, lambda r: (r.file, r.line_offset))]
 
 
-def read_rejects(blobs: Sequence[Rejects], store: Store, tick: Callable[[], None]) -> list[dict[str, Any]]:
-    """`file`, `line`, `reason` and `raw` of all that one shard set aside, in source order."""
-    entries = []
+def read_rejects(
+    blobs: Sequence[Rejects], store: Store, tick: Callable[[], None]
+) -> Iterator[dict[str, Any]]:
+    """`file`, `line`, `reason` and `raw` of all that one shard set aside, in source order.
+
+    The store is read and checked before this returns. The steps set rows aside out of order, and there
+    may be millions, so they are sorted in a temporary database, which spills to disk.
+    """
+    import sqlite3
+
+    database = sqlite3.connect("", check_same_thread=False)
+    database.execute("CREATE TABLE rejects (line INTEGER, entry BLOB)")
     for blob in blobs:
-        for entry in map(json.loads, read_checked(store, blob.path).splitlines()):
-            entries.append(
-                {"file": blob.file, **entry, "line": entry["line"] and entry["line"] + blob.line_offset}
-            )
-        tick()
-    return sorted(entries, key=lambda entry: entry["line"] or 0)
+        for entries in _whole_lines(read_chunks(store, blob.path, tick)):
+            numbered = ((json.loads(entry)["line"], entry) for entry in entries.splitlines())
+            database.executemany("INSERT INTO rejects VALUES (?, ?)", numbered)
+
+    def in_order() -> Iterator[dict[str, Any]]:
+        with closing(database):
+            for line, entry in database.execute("SELECT * FROM rejects ORDER BY line, rowid"):
+                yield {
+                    "file": blobs[0].file,
+                    **json.loads(entry),
+                    "line": line and line + blobs[0].line_offset,
+                }
+
+    return in_order()
+
+
+def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        lines, _, rest = (rest + chunk).rpartition(b"\n")
+        yield lines

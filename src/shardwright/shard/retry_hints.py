@@ -5,6 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 30
+
+
+def backoff_seconds(failures: int) -> float:
+    """The pause before a shard, or a row, is tried again."""
+    return min(_FIRST_BACKOFF * 2.0 ** min(failures - 1, 64), _LONGEST_BACKOFF) if failures else 0
+
 
 class RowRange(NamedTuple):
     """`size` rows, from the `row`th that a step was given. The first is on `line` of its source."""

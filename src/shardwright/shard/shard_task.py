@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,11 +14,11 @@ import pyarrow as pa
 from shardwright.cache.store import Store
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import decode_schema, encode_schema
-from shardwright.errors import BadFile, StepError
+from shardwright.errors import BadFile, BadRow, DataError, StepError, TooManyBadRows, TransientError
 from shardwright.job.model import RunSettings
 from shardwright.shard.checkpoints import CheckpointWriter, ShardCheckpoints
 from shardwright.shard.feeds import PartsFeed, ReadCounter, SourceFeed
-from shardwright.shard.heartbeat import Heartbeat
+from shardwright.shard.heartbeat import READING, Heartbeat
 from shardwright.shard.inference import SchemaInference
 from shardwright.shard.pipeline import Pipeline
 from shardwright.shard.records import Record, Unsettled, save_record
@@ -27,6 +29,7 @@ from shardwright.shard.stages import Stage
 from shardwright.shard.step_runner import StepRunner, runs_user_code, step_name
 from shardwright.shard.task import Task
 from shardwright.shard.workspace import TaskWorkspace, open_workspace
+from shardwright.sources.integrity import check_intact
 from shardwright.sources.reader import source_schema
 from shardwright.steps.base import CarryOverStep, GlobalFilter
 from shardwright.steps.user.call import UserCall
@@ -38,6 +41,8 @@ from shardwright.steps.user.map import Map
 # pass run on to learn all of the types, so that one more pass is enough.
 _EARLY_SHARE = 0.125
 _EARLY_RESTARTS = 3
+# Where the run fails either way, an error waits no longer than this for its file's checksum.
+_CHECK_SECONDS = 5
 
 
 @dataclass
@@ -59,6 +64,8 @@ class ShardTask(Task):
     checkpoints: ShardCheckpoints = field(default_factory=ShardCheckpoints)
     # The job's folder.
     base: str = "/"
+    # With more bad rows than this, the run fails whatever the other shards hold.
+    max_bad_rows: float = math.inf
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
@@ -75,9 +82,10 @@ class ShardTask(Task):
         for number in range(_EARLY_RESTARTS + 2 * len(assumed) + 2):
             with open_workspace(self.store, heartbeat) as workspace:
                 try:
-                    result = _Pass(self, workspace, hints, assumed, stored).run(
-                        restart_early=number < _EARLY_RESTARTS
-                    )
+                    with self._corruption_first(workspace):
+                        result = _Pass(self, workspace, hints, assumed, stored).run(
+                            restart_early=number < _EARLY_RESTARTS
+                        )
                 except BadFile as fault:
                     if self.settings.on_bad_file == "fail":
                         raise
@@ -88,6 +96,22 @@ class ShardTask(Task):
                     result.checkpoints = stored
                     return result
         raise StepError("a map gives other columns each time it is run on the same rows")
+
+    @contextmanager
+    def _corruption_first(self, workspace: TaskWorkspace) -> Iterator[None]:
+        """Corrupt compressed data gives garbled rows long before its checksum tells why."""
+        try:
+            yield
+        except (BadFile, TransientError):
+            raise
+        except (DataError, StepError) as error:
+            feed, skips_files = self.feed, self.settings.on_bad_file == "skip"
+            if isinstance(feed, SourceFeed) and (skips_files or isinstance(error, BadRow | TooManyBadRows)):
+                workspace.heartbeat.enter(READING)
+                counter = ReadCounter(Record(self.key), workspace, RejectLog(workspace, skipping=False))
+                seconds = math.inf if skips_files and feed.max_rows is None else _CHECK_SECONDS
+                check_intact(feed.piece, feed.source, counter, seconds)
+            raise
 
     def _set_file_aside(self, workspace: TaskWorkspace, fault: BadFile) -> Record:
         rejects = RejectLog(workspace, skipping=True, secrets=self.secrets)
@@ -110,7 +134,10 @@ class _Pass:
         self._resume = resume = task.checkpoints.latest(stored)
         self._record = resume.new_record(task.key) if resume else Record(task.key)
         self._rejects = RejectLog(
-            workspace, skipping=task.settings.on_bad_row == "skip", secrets=task.secrets
+            workspace,
+            skipping=task.settings.on_bad_row == "skip",
+            secrets=task.secrets,
+            limit=task.max_bad_rows,
         )
         next_assumed = partial(next, iter(assumed[len(self._record.typings) :]))
         self._source_inference = None
@@ -166,6 +193,7 @@ class _Pass:
         if not pipeline.is_whole:
             typings = [*self._record.typings, *(inference.typing() for inference in self._live_inferences)]
             record = Record(self._task.key, typings, lines=self._record.lines, complete=False)
+            record.rows_read = self._record.rows_read
             if pipeline.fault:
                 record.checkpoints = self._stored
                 raise Unsettled(pipeline.fault, record)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from shardwright.shard.progress import StepProgress
 from shardwright.shard.rebatching import Rebatcher
 from shardwright.shard.rejects import RejectLog
 from shardwright.shard.retry_hints import RetryHints, RowRange
+from shardwright.shard.row_retries import FailedRow, RowRetries
 from shardwright.shard.workspace import TaskWorkspace, is_full_disk
 from shardwright.steps.base import Batch, Step
 from shardwright.steps.user.call import UserCall, WrongReturn
@@ -56,7 +58,12 @@ class StepRunner:
         )
         workspace.progress.steps.append(self._progress)
         self._rejects = rejects
-        self._retries = retries
+        # A run that fails retries the whole shard. One that skips must not lose a row to a hiccup.
+        self._retries = retries if rejects.skipping else 0
+        self._row_retries = RowRetries(isinstance(step, UserCall) and step.id, self._retries, self.tick)
+        # Of the batch in hand, by their number.
+        self._rows_set_aside: set[int] = set()
+        self._rows_failed = 0
         self._suspects = [rows for rows in [*hints.suspects, *hints.fatal_rows] if rows.step == index]
         self._fatal_rows = hints.fatal_rows
         self._rebatcher = Rebatcher(step.batch_rows)
@@ -116,11 +123,18 @@ class StepRunner:
             else:
                 yield from self._apply(piece, first + start)
 
-    def _apply(self, batch: Batch, first: int, calls: int = 1) -> list[Batch]:
+    def _apply(self, batch: Batch, first: int) -> list[Batch]:
+        self._rows_set_aside.clear()
+        pieces = self._bisect(batch, first)
+        self._row_retries.settle()
+        return [result for results in pieces for result in results]
+
+    def _call(self, batch: Batch, first: int, results: list[Batch]) -> BaseException | None:
+        """Add what the step gives to `results`, or return what it raised."""
         self._first = first
         self._heartbeat.enter(self.index, first, len(batch), *_span(batch))
         try:
-            return list(self.step.apply(batch, self))
+            results += list(self.step.apply(batch, self))
         except MixedValues as error:
             line, last_line = _span(batch)
             raise DataError(f"{self.name}: {error}", line, last_line=last_line) from None
@@ -129,14 +143,31 @@ class StepRunner:
         except BaseException as error:  # sys.exit() and a Rust panic are not Exceptions.
             if is_full_disk(error) or (isinstance(error, OSError) and not runs_user_code(self.step)):
                 raise
-            failure = error
+            return error
+        return None
+
+    def _bisect(self, batch: Batch, first: int) -> list[list[Batch]]:
+        """The results of each piece, in order. Those of a row that awaits its last call are added then."""
+        results: list[Batch] = []
+        is_batched_call = isinstance(self.step, UserCall) and self.step.is_batched
+        if (failure := self._call(batch, first, results)) is None:
+            if is_batched_call:
+                self.passed()
+            return [results]
         if len(batch) == 1:
-            return self._apply(batch, first, calls + 1) if self.raised(batch, 0, failure, calls) else []
-        middle, rejected = len(batch) // 2, self.report.rejected
-        halves = self._apply(batch.slice(0, middle), first)
-        halves += self._apply(batch.slice(middle, len(batch)), first + middle)
+            self._rows_failed += 1
+            call_again = partial(self._call, batch, first, results)
+            if is_batched_call:
+                self.raised(batch, 0, failure, call_again)
+            # Other steps must get their rows in order.
+            elif all(call_again() is not None for _ in range(self._retries)):
+                self._set_aside(self._fault(failure), batch, 0)
+            return [results]
+        middle, before = len(batch) // 2, (self._rows_failed, self.report.rejected)
+        halves = self._bisect(batch.slice(0, middle), first)
+        halves += self._bisect(batch.slice(middle, len(batch)), first + middle)
         if self._rejects.skipping:
-            if self.report.rejected == rejected:
+            if (self._rows_failed, self.report.rejected) == before:
                 self.count("batches_that_failed_whole_but_passed_in_halves", 1)
             return halves
         fault = self._fault(failure)
@@ -173,24 +204,45 @@ class StepRunner:
         at_row, first, lines = self._heartbeat.at_row, self._first, batch.lines.tolist()
         self._heartbeat.enter(self.index, first, 1, lines[0], lines[0])
         now, due = time.monotonic, 0.0
-        for index, line in enumerate(lines):
+        numbered: Iterable[tuple[int, int]] = enumerate(lines)
+        if self._rows_set_aside:  # By a larger batch, which then failed as a whole.
+            numbered = [
+                (index, line) for index, line in numbered if first + index not in self._rows_set_aside
+            ]
+        for index, line in numbered:
             at_row(first + index, line)
             if now() > due:
                 due = now() + _PROGRESS_SECONDS
                 self._progress.called = first + index - self._progress.passed_on
                 self._show_progress()
             yield index
+        self._row_retries.settle()
         self._heartbeat.enter(self.index, first, len(lines), lines[0], lines[-1])
 
-    def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
+    def raised(
+        self, batch: Batch, index: int, error: BaseException, call_again: Callable[[], BaseException | None]
+    ) -> None:
+        row, line = self._first + index, int(batch.lines[index])
+
+        def watched_call() -> BaseException | None:
+            self._heartbeat.enter(self.index, row, 1, line, line)
+            if (error := call_again()) is not None and is_full_disk(error):
+                raise error
+            return error
+
+        def set_aside(error: BaseException) -> None:
+            self._rows_set_aside.add(row)
+            self._set_aside(self._fault(error), batch, index)
+
         self.tick()
         if is_full_disk(error):
             raise error
-        # A run that fails retries the whole shard. One that skips must not lose a row to a hiccup.
-        if self._rejects.skipping and calls <= self._retries:
-            return True
-        self._set_aside(self._fault(error), batch, index)
-        return False
+        self._row_retries.failed(FailedRow(error, watched_call, set_aside))
+        if self._rejects.would_be_too_many(len(self._row_retries.waiting), self.index):
+            self._row_retries.settle()
+
+    def passed(self) -> None:
+        self._row_retries.passed()
 
     def lose_lines(self) -> None:
         self._rejects.lose_lines(self.index)

@@ -30,8 +30,13 @@ class CallContext(StepContext, Protocol):
     def each_row(self, batch: Batch) -> Iterator[int]:
         """The indices of a batch, so that a stall or a crash is traced to its row."""
 
-    def raised(self, batch: Batch, index: int, error: BaseException, calls: int) -> bool:
-        """A row has raised for the `calls`th time. Whether to call again; if not, it is set aside."""
+    def raised(
+        self, batch: Batch, index: int, error: BaseException, call_again: Callable[[], BaseException | None]
+    ) -> None:
+        """A row has raised. By the end of `each_row`, it has passed `call_again` or is set aside."""
+
+    def passed(self) -> None:
+        """The row after one that raised has passed."""
 
     def lose_lines(self) -> None:
         """Report that output rows cannot be traced to input rows, so later line numbers are inexact."""
@@ -55,7 +60,7 @@ class UserCall(Step):
         self.imports_by_name = self._code.imports_by_name
         # On this shard so far: the rows that the function was given, and the time that it took.
         self.rows_called, self.seconds_called = 0, 0.0
-        self._id = uuid4()
+        self.id = uuid4()
         self._dependencies = Dependencies(settings.depends_on, base)
         rest = [
             self._arguments and self._arguments.fingerprint(),
@@ -68,6 +73,10 @@ class UserCall(Step):
     @property
     def label(self) -> str:
         return f"{self.kind} {self._code.label}"
+
+    @property
+    def is_batched(self) -> bool:
+        return self._batched
 
     def fingerprint(self) -> object:
         return self._key
@@ -84,9 +93,9 @@ class UserCall(Step):
         self._code.check()
 
     def start(self, context: StepContext) -> None:
-        if self._id not in _loaded:
-            _loaded[self._id] = self._build()
-        self._function = _loaded[self._id]
+        if self.id not in _loaded:
+            _loaded[self.id] = self._build()
+        self._function = _loaded[self.id]
 
     def finish(self, context: StepContext) -> Iterable[Batch]:
         self._dependencies.check_unchanged()
@@ -119,16 +128,27 @@ class UserCall(Step):
     ) -> dict[int, Any]:
         """`call(row)` by index, for the rows that were not set aside."""
         results, began = {}, time.perf_counter()
+
+        def call_again(index: int) -> BaseException | None:
+            row = to_rows(batch.table.slice(index, 1))[0]  # Afresh, since the function may have changed it.
+            try:
+                results[index] = call(row)
+            except (Exception, SystemExit) as error:
+                return error
+            return None
+
+        is_failing, has_failed = True, False  # The batch before may have ended in a failure.
         for index in context.each_row(batch):
-            row, calls = rows[index], 0
-            while True:
-                try:
-                    results[index] = call(row)
-                    break
-                except (Exception, SystemExit) as error:
-                    calls += 1
-                    if not context.raised(batch, index, error, calls):
-                        break
-                row = to_rows(batch.table.slice(index, 1))[0]
+            try:
+                results[index] = call(rows[index])
+            except (Exception, SystemExit) as error:
+                failure = error
+            else:
+                if is_failing:
+                    is_failing = False
+                    context.passed()
+                continue
+            is_failing = has_failed = True
+            context.raised(batch, index, failure, partial(call_again, index))
         self._count_call(len(batch), began)
-        return results
+        return dict(sorted(results.items())) if has_failed else results
