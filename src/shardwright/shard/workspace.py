@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import errno
+import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from shardwright.cache.blobs import BlobWriter
+from shardwright.cache.filesystems import http_status
 from shardwright.cache.paged_blobs import PagedBlobWriter
 from shardwright.cache.store import Store
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, printable
 from shardwright.shard.heartbeat import Heartbeat
 from shardwright.shard.progress import ShardProgress
 
@@ -53,8 +56,22 @@ def explain_full_disk(store: Store) -> Iterator[None]:
     except OSError as error:
         if not is_full_disk(error):
             raise
-        place = store.location if store.local_path("") else f"{store.location} or its scratch folder (TMPDIR)"
-        raise ShardwrightError(
-            f"the disk is full: cannot write to {place} ({error.strerror}).\n"
+        raise ShardwrightError(f"the disk is full: {_describe_full_disk(error, store)}") from None
+
+
+def _describe_full_disk(error: OSError, store: Store) -> str:
+    # A failed write names no file, so where it was made must tell whose disk it was.
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_in_cache_code = any(module.startswith("shardwright.cache.") for module in modules)
+    # The drafts of a remote cache are temporary files.
+    if is_in_cache_code if store.local_path("") else http_status(error):
+        return (
+            f"cannot write to {store.location} ({error.strerror}).\n"
             "Free some space, for instance with `shardwright gc`, and run the job again."
-        ) from None
+        )
+    scratch = tempfile.gettempdir()
+    return (
+        f"cannot write {printable(str(error.filename or 'a file'))} outside the cache ({error.strerror}).\n"
+        f"Temporary files go to {scratch}. Free some space there, or set TMPDIR to a larger disk. "
+        "If a step writes files of its own, check their disk too."
+    )
