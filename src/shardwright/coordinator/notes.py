@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from shardwright.cache.manifest import Report
-from shardwright.errors import describe_place
+from shardwright.errors import describe_place, printable
 from shardwright.job.units import counted
 
 _SHOWN_OF_A_KIND = 5
@@ -38,7 +38,7 @@ def condense(notes: Iterable[tuple[str, str]]) -> list[str]:
     kinds: dict[str, list[str]] = {}
     for note, (first, *others) in places.items():
         more = f" and {len(others):,} more" if others else ""
-        kinds.setdefault(_NAME_OR_NUMBER.sub("", note), []).append(f"{first}{more}: {note}")
+        kinds.setdefault(_NAME_OR_NUMBER.sub("", note), []).append(printable(f"{first}{more}: {note}"))
     lines = []
     for alike in kinds.values():
         lines += alike[:_SHOWN_OF_A_KIND]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from shardwright.errors import printable
 from shardwright.shard.feeds import PartsFeed, SourceFeed
 from shardwright.shard.records import Record
 from shardwright.sources.piece import Piece
@@ -30,8 +31,8 @@ class Shard:
 
     @property
     def label(self) -> str:
-        piece = self.piece
-        return f"{self.file} ({piece.index + 1} of {piece.count})" if piece and piece.count > 1 else self.file
+        piece, name = self.piece, printable(self.file)
+        return f"{name} ({piece.index + 1} of {piece.count})" if piece and piece.count > 1 else name
 
     def earlier(self) -> list[Shard]:
         """The shards of the same file that come before it."""
