@@ -92,7 +92,7 @@ class RowRetries:
         known = _bad_streaks.get(kind) or _BadStreaks()
         is_familiar = time.monotonic() < known.rest_until and self._streak <= 2 * known.longest
         if is_familiar or kind in self._futile:
-            return None
+            return
         pauses = [backoff_seconds(failures) for failures in range(1, self._retries + 1)]
         for pause in pauses:
             self._sleep(pause)
@@ -100,7 +100,8 @@ class RowRetries:
             for row in self.waiting[-2:]:
                 if row.passes():
                     self.waiting = [other for other in self.waiting if other is not row]
-                    return self.passed()
+                    self.passed()
+                    return
         known.longest = max(known.longest, self._streak)
         known.rest_until = time.monotonic() + _REST_FACTOR * sum(pauses)
         _bad_streaks[kind] = self._futile[kind] = known
