@@ -145,6 +145,69 @@ def test_damaged_source_cache_is_not_set_aside_and_its_repair_is_seen(project, f
     assert rows_of("copy") == rows
 
 
+@pytest.mark.parametrize("source", ["cache", "cache/data", "cache/data/*.arrow", "cache/**/*.arrow"])
+@pytest.mark.parametrize("text", [b"row 7", b"A"], ids=["row", "first byte"])
+def test_part_is_checked_however_a_source_names_it(project, source, text):
+    rows, store = project.data(1), built(project.job())
+    job = {"source": source, "run": {"on_bad_file": "skip", "shard_size": 256}}
+    build(job | {"output": "whole"})
+    assert rows_of("whole") == rows
+    [part] = store.list("data")
+    with pytest.raises(sw.ShardwrightError, match=f"{flip(store, part, text)} is damaged.*verify"):
+        build(job | {"output": "copy"})
+
+
+@pytest.mark.parametrize("protocol", ["", "local://"])
+def test_part_that_is_opened_by_its_own_path_is_checked(project, protocol):
+    rows, store = project.data(1), built(project.job())
+    [part] = store.list("data")
+    path = protocol + store.local_path(part)
+    assert list(sw.open_dataset(path)) == rows
+    with pytest.raises(sw.ShardwrightError, match=f"{flip_row(store, 7)} is damaged.*verify"):
+        sw.open_dataset(path)
+
+
+def test_other_programs_file_that_is_named_like_a_part_is_read(project):
+    rows, store = project.data(1), built(project.job())
+    [part] = store.list("data")
+    Path("theirs/data").mkdir(parents=True)
+    shutil.copy(store.local_path(part), path := f"theirs/data/{'a' * 32}.arrow")
+    for number in range(2):
+        build({"source": "theirs/data", "output": f"copy{number}"})
+        assert rows_of(f"copy{number}") == list(sw.open_dataset(path)) == rows
+        project.write("theirs/manifest.json", '{"files": []}')
+
+
+@both_formats
+def test_copy_without_its_history_is_still_a_cache_as_a_source(project, format_version):
+    rows = project.data()
+    build(project.job())
+    store = built(project.job({"filter": "id > 4"}), format_version)
+    shutil.rmtree("cache/manifests")
+    shutil.rmtree("cache/work")
+    build({"source": "cache", "output": "copy"})
+    assert rows_of("copy") == rows[5:]  # And none from the first version's parts.
+    flip(store, "manifest.json", b'"train')
+    with pytest.raises(sw.ShardwrightError, match="its checksum is wrong"):
+        build({"source": "cache", "output": "copy"})
+
+
+def test_missing_part_of_a_source_cache_is_named_and_not_set_aside(project):
+    project.data()
+    store = built(project.job())
+    store.delete([part := min(store.list("data"))])
+    with pytest.raises(sw.ShardwrightError, match=f"{part}: the file no longer exists"):
+        build({"source": "cache", "output": "copy", "run": {"on_bad_file": "skip"}})
+
+
+def test_format_version_flipped_to_0_does_not_turn_the_check_off(project):
+    project.data(1)
+    store, path = built(project.job()), "manifests/00000001.json"
+    store.replace(path, store.read(path).replace(b'"format_version":2', b'"format_version":0'))
+    with pytest.raises(sw.ShardwrightError, match="its checksum is wrong"):
+        sw.open_dataset("cache")
+
+
 @both_formats
 def test_split_renamed_by_a_flip_in_the_manifest_is_not_copied(project, format_version):
     project.data()

@@ -19,10 +19,13 @@ DAMAGED = "work/damaged"
 PART_SUFFIX = ".arrow"
 INDEX_SUFFIX = ".index"
 PAGED_SUFFIX = ".paged"
+# Tells a cache's `manifest.json` from most others, without reading it whole.
+MANIFEST_START = b'{"format_version"'
 
 _FOLDER_BY_SUFFIX = {PART_SUFFIX: DATA, INDEX_SUFFIX: INDEX}
 _OWN_NAME = re.compile(r"[0-9a-f]{32}(\.arrow|\.index|\.paged|-[0-9a-f]{32})?")
 _MANIFEST = re.compile(rf"{MANIFESTS}/(\d{{8}})\.json")
+_PART = re.compile(rf"(.*)/{DATA}/[0-9a-f]{{32}}\{PART_SUFFIX}")
 
 
 def manifest_path(version: int) -> str:
@@ -46,6 +49,12 @@ def path_of(name: str) -> str:
 def checksum_of(path: str) -> str:
     """Parts, index files and blobs are named by the XXH3-128 of their bytes."""
     return path.rpartition("/")[2].partition(".")[0]
+
+
+def cache_of(location: str) -> str | None:
+    """The cache's folder, if this absolute path or URL is named as a part is."""
+    match = _PART.fullmatch(location)
+    return match[1] if match else None
 
 
 def is_own(path: str) -> bool:

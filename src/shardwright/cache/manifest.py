@@ -210,7 +210,7 @@ def decode_manifest(data: bytes, name: str) -> Manifest:
         raise DamagedManifest(f"{name} is damaged, or is no shardwright manifest: {error}") from None
     if xxhash.xxh3_128_hexdigest(data.replace(manifest.checksum.encode(), b"", 1)) != manifest.checksum:
         manifest.checksum = ""
-        if found > 1:
+        if found != 1:
             require_checksum(manifest, name)
     return manifest
 

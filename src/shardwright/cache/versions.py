@@ -73,12 +73,20 @@ def read_manifest(store: Store, version: int | None = None) -> Manifest:
     return manifest
 
 
+def has_own_manifest(store: Store) -> bool:
+    """Whether there is a `manifest.json` that starts as a cache's does. It may be damaged further on."""
+    try:
+        return store.read(layout.NEWEST, 0, len(layout.MANIFEST_START)).startswith(layout.MANIFEST_START)
+    except (FileNotFoundError, PermissionError):  # A bucket answers 403 for what does not exist.
+        return False
+
+
 def find_intact(store: Store) -> Manifest | None:
     """The newest version, unless its manifest is damaged: a build then starts as if there were none."""
     try:
         newest = find_newest(store)
     except DamagedManifest:
-        if not list_versions(store) and not store.read(layout.NEWEST).startswith(b'{"format_version"'):
+        if not list_versions(store) and not has_own_manifest(store):
             raise  # Someone else's manifest.json, which must not be overwritten.
         return None
     return newest if newest and newest.checksum else None

@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from shardwright.cache.layout import digest
+from shardwright.cache.layout import cache_of, digest
 from shardwright.cache.manifest import Manifest, Part, content_id
 from shardwright.cache.store import LocalStore, Store, open_store
 from shardwright.cache.versions import read_manifest
@@ -51,7 +51,9 @@ def open_dataset(
         if version is not None:
             raise ArgumentError("an Arrow file has no versions. Leave `version` out.")
         folder, name = os.path.split(location)
-        blocks = ArrowFileBlocks(open_store(folder, storage_options), name)
+        around = cache_of(location if remote else os.path.abspath(os.path.expanduser(location)))
+        cache = open_store(around, storage_options) if around else None
+        blocks = ArrowFileBlocks(open_store(folder, storage_options), name, cache)
         splits = {"train": _whole(blocks, blocks.name(0), None, class_labels(blocks.schema))}
     else:
         splits = splits_of(*open_manifest(location, version, storage_options))

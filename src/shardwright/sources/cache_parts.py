@@ -9,12 +9,24 @@ import xxhash
 
 from shardwright.cache import layout
 from shardwright.cache.damage import WRONG_CHECKSUM, DamagedFile
+from shardwright.cache.store import open_store
+from shardwright.cache.versions import has_own_manifest
 from shardwright.errors import ShardwrightError
 from shardwright.job.secrets import public_url
+from shardwright.sources.discovery.saved_datasets import IMMUTABLE
 from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.detection import FORMAT_BY_NAME
 from shardwright.sources.io.storage import is_remote, read_stored
 from shardwright.sources.scan import Scan
+
+
+def is_part(scan: Scan) -> bool:
+    """Also where the job names the file by a path or a glob, and not by its cache."""
+    file = scan.piece.file
+    if file.stamp == IMMUTABLE:
+        return True
+    cache = layout.cache_of(file.url)
+    return cache is not None and has_own_manifest(open_store(cache, scan.source.storage_options))
 
 
 def open_part(scan: Scan) -> Content:

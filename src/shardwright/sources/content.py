@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from shardwright.errors import BadFile
 from shardwright.sources import limits
-from shardwright.sources.cache_parts import open_part
-from shardwright.sources.discovery.saved_datasets import IMMUTABLE
+from shardwright.sources.cache_parts import is_part, open_part
 from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.detection import (
     FORMAT_BY_NAME,
@@ -33,7 +32,7 @@ def open_content(scan: Scan, *, head_only: bool = False) -> Content:
         scan, head_only = scan.look_ahead(), True
     file, source = scan.piece.file, scan.source
     given = FORMAT_BY_NAME[source.format] if source.format else None
-    if file.stamp == IMMUTABLE and not head_only and not (given and given.is_opaque):
+    if not head_only and not (given and given.is_opaque) and is_part(scan):
         return open_part(scan)
     named = given or format_by_ending(file.name)
     prefetch_to = 0 if head_only or (named and named.has_footer) else None

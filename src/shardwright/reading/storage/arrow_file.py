@@ -12,7 +12,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from shardwright.cache import layout
+from shardwright.cache.damage import WRONG_CHECKSUM, DamagedFile
 from shardwright.cache.store import Store
+from shardwright.cache.versions import has_own_manifest
 from shardwright.reading.storage.block_table import BlockTable
 from shardwright.reading.storage.blocks import Blocks
 from shardwright.reading.storage.faults import damage_reported
@@ -25,8 +28,9 @@ _HIDDEN_KEY = b"ARROW:extension:NAME"
 
 
 class ArrowFileBlocks(Blocks):
-    def __init__(self, store: Store, path: str) -> None:
-        self._store, self._path = store, path
+    def __init__(self, store: Store, path: str, cache: Store | None = None) -> None:
+        """`cache` is the folder that would be its cache, if it is named as a part is."""
+        self._store, self._path, self._cache = store, path, cache
         with damage_reported(self.name(0)):
             _, schema, count, read = self._file
             counts = [(batch.num_rows, batch.get_total_buffer_size()) for batch in map(read, range(count))]
@@ -68,6 +72,7 @@ class ArrowFileBlocks(Blocks):
         local = self._store.local_path(self._path)
         with open(local, "rb") if local else self._download() as file:
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self._check_part(data)
         _hide_extensions(data)
         if data[: len(_MAGIC)] == _MAGIC:
             reader = pa.ipc.open_file(pa.py_buffer(data))
@@ -75,6 +80,13 @@ class ArrowFileBlocks(Blocks):
         stream = pa.ipc.open_stream(pa.py_buffer(data))
         batches = list(stream)
         return data, stream.schema, len(batches), batches.__getitem__
+
+    def _check_part(self, data: mmap.mmap) -> None:
+        if self._cache is None or xxhash.xxh3_128_hexdigest(data) == layout.checksum_of(self._path):
+            return
+        # Another program may name its files in the same way.
+        if with_retries(partial(has_own_manifest, self._cache), f"the manifest of {self._cache.location}"):
+            raise DamagedFile(self._cache.location, layout.path_of(self._path), WRONG_CHECKSUM)
 
     def _download(self) -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -167,7 +167,7 @@ class _PathSearch:
             is_cache = False
             with suppress(OSError):  # A bucket answers 403 for what does not exist.
                 node = self._tree.node(marker)
-                is_cache = node is not None and self._tree.read(marker, 17) == b'{"format_version"'
+                is_cache = node is not None and self._has_manifest(folder)
             if is_cache:
                 self._take_cache(folder)
                 return
@@ -207,7 +207,21 @@ class _PathSearch:
         """Whether the folder is a cache, even one that has published nothing yet."""
         if layout.MANIFESTS in children and layout.NEWEST in children:
             return True
-        return "work" in children and self._tree.node(f"{folder}/{layout.RECORDS}") is not None
+        if "work" in children and self._tree.node(f"{folder}/{layout.RECORDS}") is not None:
+            return True
+        # A copy of only what reading needs. Other programs have a manifest.json and a data folder too.
+        data = f"{folder}/{layout.DATA}"
+        return (
+            layout.NEWEST in children
+            and children.get(layout.DATA, Node(False)).is_folder
+            and any(layout.cache_of(f"{data}/{name}") for name in self._tree.children(data))
+            and self._has_manifest(folder)
+        )
+
+    def _has_manifest(self, folder: str) -> bool:
+        return (
+            self._tree.read(f"{folder}/{layout.NEWEST}", len(layout.MANIFEST_START)) == layout.MANIFEST_START
+        )
 
     def _take_cache(self, folder: str) -> None:
         self._datasets[folder] = saved_datasets.cache_splits(self._tree, folder, self._source.storage_options)
