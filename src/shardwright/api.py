@@ -47,16 +47,19 @@ def load_dataset(
     source: PathLike | Sequence[PathLike] | Mapping[str, Any],
     split: str | None = None,
     cache_dir: PathLike | None = None,
+    *,
+    config: str | None = None,
+    revision: str | None = None,
 ) -> Dataset:
     """Build a cache of `source` with no steps, unless it is up to date, and open it.
 
-    `source` is what a job's `source` takes, or a mapping from split to paths. Each source has its own
-    cache below `cache_dir`, which defaults to $SHARDWRIGHT_CACHE and then to ~/.cache/shardwright.
+    `source` is what a job's `source` takes, or a mapping from split to paths. "owner/name" is a dataset
+    on the Hugging Face Hub if no such path exists. Each source has its own cache below `cache_dir`,
+    which defaults to $SHARDWRIGHT_CACHE and then to ~/.cache/shardwright.
     """
     from shardwright.reading.opening import open_dataset
 
-    if isinstance(source, Mapping) and "paths" not in source:
-        source = {"paths": dict(source)}
+    source = _spelt_out(source, config, revision)
     job = load_job({"name": "load_dataset", "source": source, "output": "unknown"})
     paths = {
         name: [public_url(locate(path, job.base)) for path in paths]
@@ -72,6 +75,19 @@ def load_dataset(
         for note in result.notes:
             this.monitor.warn(note)
     return open_dataset(job.location, split=split, version=result.version)
+
+
+def _spelt_out(source: object, config: str | None, revision: str | None) -> dict[str, Any]:
+    """`load_dataset`'s arguments as a job's `source`."""
+    from shardwright.sources.hub.names import names_a_hub_dataset
+
+    given = {key: value for key, value in (("config", config), ("revision", revision)) if value is not None}
+    if isinstance(source, Mapping) and ("paths" in source or "hub" in source):
+        return {**source, **given}
+    if isinstance(source, str) and names_a_hub_dataset(source, is_expected=bool(given)):
+        return {"hub": source, **given}
+    paths = dict(source) if isinstance(source, Mapping) else source
+    return {"paths": paths, **given}
 
 
 def _cache_home() -> Path:

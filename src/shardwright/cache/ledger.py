@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 
 from shardwright.cache import layout
@@ -10,7 +12,21 @@ from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store
 
 
-class Ledger(msgspec.Struct):
+class HubSnapshot(msgspec.Struct):
+    """What the Hub said of a dataset at one commit: enough to plan a run with no network."""
+
+    # As the job gave them.
+    dataset: str
+    revision: str
+    config: str | None
+    commit: str
+    # What the card says of that config.
+    card: dict[str, Any]
+    # Each file's size and hash, by its path.
+    files: dict[str, tuple[int, str]]
+
+
+class Ledger(msgspec.Struct, omit_defaults=True):
     # Records, blobs and the parts of earlier stages.
     work: list[str]
     shards: int
@@ -19,6 +35,7 @@ class Ledger(msgspec.Struct):
     sources: dict[str, str]
     # The user's modules that no import statement leads to: a digest by path.
     imports: dict[str, str]
+    hub: list[HubSnapshot] = []
 
 
 def read_ledger(store: Store, manifest: Manifest) -> Ledger | None:

@@ -123,10 +123,11 @@ def preview(
 
 
 def init(
-    source: Annotated[str, Parameter(help="A file, folder, glob or URL.")],
+    source: Annotated[str, Parameter(help="A file, folder, glob or URL, or owner/name on the Hub.")],
     /,
     *,
     output: Annotated[str, Parameter(name=["-o", "--output"], help="The job file to write.")] = "job.yaml",
+    config: Annotated[str | None, Parameter(help="One of the configs of a dataset on the Hub.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a commented job file from a look at the data."""
@@ -142,7 +143,7 @@ def init(
     written_as = source if stays else os.path.relpath(source, target.parent)
     monitor = Monitor(public_url)
     monitor.begin("looking at the source")
-    text = watched(lambda: suggest_job(source, f"cache/{target.stem}", written_as=written_as), monitor, 120)
+    text = watched(lambda: suggest_job(source, f"cache/{target.stem}", written_as, config), monitor, 120)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text(text, encoding="utf-8")
     say(f"wrote {output}. Next: `shardwright preview {output}`, then `shardwright run {output}`.")

@@ -7,19 +7,20 @@ from functools import cached_property
 from itertools import islice
 
 from shardwright.cache import layout
-from shardwright.cache.ledger import Ledger, marked_damaged, read_ledger
+from shardwright.cache.ledger import HubSnapshot, Ledger, marked_damaged, read_ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.coordinator.monitor import Monitor
 from shardwright.job.model import Job, RunSettings
-from shardwright.job.source import Source
+from shardwright.job.source import CHOOSING_KEYS, Source
 from shardwright.job.units import counted, format_size
 from shardwright.shard.records import BUILD_VERSION
 from shardwright.shard.stages import Stage, make_stages
 from shardwright.sources.cutting import cut
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.formats.detection import FORMAT_BY_NAME, format_by_ending
+from shardwright.sources.hub.listing import list_hub_files
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps
@@ -78,7 +79,8 @@ class Plan:
 
     @cached_property
     def source_key(self) -> str:
-        return layout.digest(BUILD_VERSION, self.job.source.model_dump(exclude={"paths", "storage_options"}))
+        options = self.job.source.model_dump(exclude={*CHOOSING_KEYS, "storage_options"})
+        return layout.digest(BUILD_VERSION, options)
 
     def reader_revisions(self, file: SourceFile) -> list[tuple[str, int]]:
         """Of the formats that it may have, by its name. Those that were never revised are in no key."""
@@ -103,7 +105,9 @@ class Plan:
     @cached_property
     def digest(self) -> str:
         files = [(file.split, file.name, file_digest(file), *file.context) for file in self.listing.files]
-        return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files)
+        # A new commit gives a version that records it, even if it has changed no file that is read.
+        commits = [(hub.dataset, hub.revision, hub.config, hub.commit) for hub in self.listing.hub]
+        return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files, *commits)
 
     @cached_property
     def is_done(self) -> bool:
@@ -163,7 +167,15 @@ def allowed_bad_rows(settings: RunSettings, rows_read: int) -> float:
 
 def list_source(job: Job, monitor: Monitor) -> Listing:
     monitor.begin("listing the source files")
+    if job.source.hub:
+        return list_hub_files(job.source, monitor.tick, _last_snapshots(job))
     return list_files(job.source, job.base, job.location, monitor.tick)
+
+
+def _last_snapshots(job: Job) -> list[HubSnapshot]:
+    store = open_store(job.location, job.output.storage_options)
+    ledger = (newest := find_intact(store)) and read_ledger(store, newest)
+    return ledger.hub if ledger else []
 
 
 def make_plan(job: Job, monitor: Monitor, *, force: bool = False, steps: list[Step] | None = None) -> Plan:

@@ -78,6 +78,7 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
         settings=plan.settings,
         sources={file.name: file_digest(file) for file in plan.listing.files},
         imports=dict(sorted(pair for s in shards for record in s.records for pair in record.imports.items())),
+        hub=plan.listing.hub,
     )
     manifest.ledger = save_blob(plan.store, msgspec.json.encode(ledger))
     inventory.written([manifest.ledger])

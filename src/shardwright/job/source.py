@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,6 +20,9 @@ from shardwright.job.settings import Count, Settings
 from shardwright.job.type_spelling import parse_type
 
 DEFAULT_SPLIT = "train"
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+# The keys that choose files and their splits, and so matter to a shard only through its file.
+CHOOSING_KEYS = {"paths", "hub", "config", "revision", "splits"}
 # The registry of formats: each name that `format` takes, and its class below `sources.formats`.
 # It is here because a job is checked without importing the readers.
 FORMATS = {
@@ -70,6 +74,12 @@ def _type(text: str) -> str:
     return text
 
 
+def _hub_name(name: str) -> str:
+    if not HUB_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a dataset's whole name on the Hub, such as stanfordnlp/imdb")
+    return name
+
+
 def _distinct(names: list[str]) -> list[str]:
     seen = set()
     for name in names:
@@ -80,6 +90,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+Label = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 SplitName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Paths = Annotated[
     dict[SplitName, Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]],
@@ -120,8 +131,14 @@ class SourceOptions(Settings):
 class Source(Settings):
     """The files to read."""
 
-    paths: Paths
+    paths: Paths = Field(default_factory=dict)
     """A file, folder, glob, URL or cache; a list of them; or a mapping from split to them."""
+    hub: Annotated[str, AfterValidator(_hub_name)] | None = None
+    """In place of paths: a dataset on the Hugging Face Hub, as owner/name."""
+    config: Label | None = None
+    """One of the configs that the dataset's card lists."""
+    revision: Label | None = None
+    """A branch, tag or commit on the Hub; by default main."""
     format: FormatName | None = None
     """By default, from each file's name and content."""
     columns: Names | None = None
@@ -145,6 +162,17 @@ class Source(Settings):
         if isinstance(data, dict):
             source._names_splits = isinstance(data.get("paths"), dict)
         return source
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if bool(self.paths) == bool(self.hub):
+            some = f". For some of its files, use paths: hf://datasets/{self.hub}/<glob>" if self.hub else ""
+            raise ValueError(f"give either paths or hub{some}")
+        if self.revision and not self.hub:
+            raise ValueError("revision is for a dataset on the Hub, which hub names")
+        if self.config and not self.hub:
+            raise ValueError("config is for a dataset on the Hub, which hub names")
+        return self
 
     @model_validator(mode="after")
     def _types_are_for_columns_read(self) -> Self:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from shardwright.cache.ledger import HubSnapshot
 from shardwright.errors import BadRow
 
 
@@ -22,11 +23,13 @@ class SourceFile:
     is_encoded: bool = False
     # With `source.partitions`: the column and value of each folder such as `lang=en` above it.
     partition: tuple[tuple[str, str | None], ...] = ()
+    # The reader's options that the dataset's card adds to the job's, as JSON.
+    card_options: str = ""
 
     @property
     def context(self) -> list[object]:
         """For keys: what shapes its rows beside its bytes and the job. Empty for most files."""
-        return [*self.partition]
+        return [*self.partition, *filter(None, [self.card_options])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class Listing:
     notes: list[tuple[str, str]]
     # The `lang` of each folder such as `lang=en`, with the first file below one.
     partitions: dict[str, str]
+    hub: list[HubSnapshot] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)

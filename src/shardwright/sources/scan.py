@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -23,6 +24,12 @@ class Scan:
     # For a look ahead, the pass that waits for it and must not seem stalled meanwhile.
     parent: Scan | None = None
     _noted: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if card_options := self.piece.file.card_options:
+            own = self.source.options
+            added = {k: v for k, v in json.loads(card_options).items() if k not in own.model_fields_set}
+            self.source = self.source.model_copy(update={"options": own.model_copy(update=added)})
 
     def look_ahead(self) -> Scan:
         """A second pass from the piece's start, whose bad rows, counts and notes are dropped."""

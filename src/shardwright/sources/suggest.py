@@ -13,11 +13,14 @@ import pyarrow as pa
 from shardwright.columns.convert import to_columns
 from shardwright.columns.shape import Shape
 from shardwright.columns.type_names import type_name
-from shardwright.errors import BadRow, DataError, excerpt, printable
+from shardwright.errors import BadRow, DataError, JobError, excerpt, printable
 from shardwright.job.model import locate
+from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.sources.discovery.listing import list_files
+from shardwright.sources.hub.listing import list_hub_files
+from shardwright.sources.hub.names import names_a_hub_dataset
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.sources.reader import read_blocks, source_schema
 
@@ -64,10 +67,16 @@ class _DataSample:
         """They need no key in the job."""
 
 
-def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
+def suggest_job(path: str, output: str, written_as: str | None = None, config: str | None = None) -> str:
     """A commented job that runs as it is. `written_as` is `path` as seen from the job file's folder."""
-    source = Source.model_validate({"paths": path})
-    listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
+    on_hub = names_a_hub_dataset(path, is_expected=bool(config))
+    if config and not on_hub:
+        raise JobError(f"--config is for a dataset on the Hub, and {public_url(path)} is a path")
+    source = Source.model_validate({"hub": path, "config": config} if on_hub else {"paths": path})
+    if on_hub:
+        listing = list_hub_files(source, lambda: None, [])
+    else:
+        listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
     filled = [file for file in listing.files if file.size]
     sample = _DataSample()
     for file in filled[:: max(1, len(filled) // _FILES_SAMPLED)][:_FILES_SAMPLED]:
@@ -75,7 +84,7 @@ def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
     schema = source_schema(sample.shape, source)
     lines = [
         *_comments(_overview(listing, sample, schema)),
-        f"source: {_quoted(written_as or path)}",
+        f"source: {_hub_source(source) if on_hub else _quoted(written_as or path)}",
         *_comments(_some([f"{place}: {note}" for place, note in listing.notes])),
         "",
         "# Steps run in order. Uncomment `steps:` and those that you want.",
@@ -87,6 +96,11 @@ def suggest_job(path: str, output: str, written_as: str | None = None) -> str:
         "# run: {on_bad_row: skip}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _hub_source(source: Source) -> str:
+    config = f", config: {_key(source.config)}" if source.config else ""
+    return f"{{hub: {source.hub}{config}}}"
 
 
 def _comments(lines: list[str]) -> list[str]:

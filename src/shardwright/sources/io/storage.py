@@ -14,6 +14,7 @@ from shardwright.cache.filesystems import as_os_errors, fetch_range, open_filesy
 from shardwright.errors import BadFile, TransientError
 from shardwright.job.source import Source
 from shardwright.sources import limits
+from shardwright.sources.io.hub_requests import HUB_SCHEME, HubFile
 from shardwright.sources.piece import SourceFile
 from shardwright.sources.scan import Scan
 
@@ -49,6 +50,12 @@ def _failures_explained(file: SourceFile) -> Iterator[None]:
         raise TransientError(cause, file=file.name, advice=_ACCESS_ADVICE) from None
 
 
+def _filesystem_of(file: SourceFile, source: Source) -> tuple[Any, str]:
+    if file.url.startswith(HUB_SCHEME):
+        return HubFile(file.size, source.storage_options), file.url
+    return open_filesystem(file.url, source.storage_options)
+
+
 def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """From `start` to the file's end. Nothing past `stop` is fetched before it is asked for."""
     with _failures_explained(file):
@@ -59,7 +66,7 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
         if is_http(file.url):
             yield from _download(file.url, source.storage_options)
             return
-        filesystem, path = open_filesystem(file.url, source.storage_options)
+        filesystem, path = _filesystem_of(file, source)
         if file.is_encoded:
             yield from _read_handle(io.BytesIO(filesystem.cat_file(path)[start:]))
             return
@@ -164,7 +171,7 @@ def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
     """For the formats that are read from their footer. Not for HTTP."""
     with _failures_explained(file):
         if is_remote(file.url):
-            filesystem, path = open_filesystem(file.url, source.storage_options)
+            filesystem, path = _filesystem_of(file, source)
             if file.is_encoded:
                 yield io.BytesIO(filesystem.cat_file(path))
                 return
