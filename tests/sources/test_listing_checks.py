@@ -39,6 +39,10 @@ def said(paths="d", **settings):
         ("train.csv test.csv", ["d/train.csv", "d/test.csv"], "test.csv: named as test"),
         ("train/a.txt Test/a.txt", ["d/train", "d/Test"], "Test/a.txt: named as test"),
         ("all.jsonl val2017.jsonl", {"train": "d"}, "val2017.jsonl: named as validation"),
+        ("drugsTrain_raw.csv drugsTest_raw.csv", "d", "drugsTest_raw.csv: named as test"),
+        ("eng.train.txt eng.testb.txt", "d", "testb.txt: named as test"),
+        ("train.csv validate.csv", "d", "validate.csv: named as validation"),
+        ("batch_1.csv batch_2.csv batch_4.csv", "d", "number 3 is missing"),
         ("my_testset.jsonl.gz", "d", "named as test"),
         (
             "p-00000-of-00003.jsonl p-00002-of-00003.jsonl",

@@ -24,14 +24,19 @@ Notes = Iterator[tuple[str, str]]
 
 _SPLIT_BY_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation", "devtest", "heldout", "holdout"), "test"),
+    **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "testa"), "validation"),
+    **dict.fromkeys(
+        ("test", "testing", "testb", "eval", "evaluation", "devtest", "heldout", "holdout"), "test"
+    ),
 }
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_BY_WORD)})(?:set|data)?(?![a-z])")
+# As in reviewsTest.csv. Not Eval or Dev, which end many a data set's own name.
+_CAPITAL_SPLIT_WORD = re.compile(r"(?<=[a-z])(?=Train|Test|Valid)")
 _PARTITION = re.compile(r"(?:^|/)([\w .-]+)=[^/]*(?=/)")
 _ONE_OF_MANY = re.compile(r"(?<!\d)(\d{1,9})[-_.]?of[-_.]?(\d{1,9})(?!\d)")
 _NUMBERED = re.compile(
-    r"(?:(?<=part)|(?<=shard)|(?<=chunk)|(?<=train)|(?<=data))[-_.]?(\d{1,9})(?=\.)|^(0\d{2,8})(?=\.)"
+    r"(?:(?<=part)|(?<=shard)|(?<=chunk)|(?<=batch)|(?<=file)|(?<=train)|(?<=data))[-_.]?(\d{1,9})(?=\.)"
+    r"|^(0\d{2,8})(?=\.)"
 )
 # Older versions of `datasets` end each uploaded file's name with a hash of its own.
 _UPLOAD_HASH = re.compile(r"^[-_][0-9a-f]{8,}")
@@ -90,7 +95,7 @@ def common_length(folders: set[str]) -> int:
 
 def _split_named(path: str) -> str | None:
     """By the innermost name that has a split's word. `train_val.csv` is for training."""
-    for name in reversed(path.lower().split("/")):
+    for name in reversed(_CAPITAL_SPLIT_WORD.sub("_", path).lower().split("/")):
         if words := _SPLIT_WORD.findall(name):
             splits = [_SPLIT_BY_WORD[word] for word in words]
             return "train" if "train" in splits else splits[-1]
