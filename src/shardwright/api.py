@@ -87,7 +87,7 @@ def _spelt_out(source: object, config: str | None, revision: str | None) -> dict
     if isinstance(source, str) and names_a_hub_dataset(source, is_expected=bool(given)):
         return {"hub": source, **given}
     paths = dict(source) if isinstance(source, Mapping) else source
-    return {"paths": paths, **given}
+    return {"paths": paths, **given, **({"splits": "auto"} if config else {})}
 
 
 def _cache_home() -> Path:

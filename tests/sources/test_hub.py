@@ -118,10 +118,10 @@ def test_push_during_a_run_does_not_mix_two_commits(hub):
             hub.push(NAME, {"a.jsonl": lines(7), "b.jsonl": lines(8), "c.jsonl": lines(9)})
 
     hub.intercept = push_once
-    build(job())
+    result = build(job())
 
     assert ids() == [1, 2]
-    assert all(first in path for path in hub.requests[1:])
+    assert result.report.hub_commits == {NAME: first}
 
 
 def test_new_commit_builds_only_the_files_that_it_changed(hub):
@@ -132,7 +132,7 @@ def test_new_commit_builds_only_the_files_that_it_changed(hub):
 
     second = hub.push(NAME, {"a.jsonl": lines(1), "b.jsonl": lines(5), "c.jsonl": lines(3)})
     result = build(job())
-    assert (result.shards["built"], ids()) == (1, [1, 5, 3])
+    assert (result.shards["built"], ids(), result.report.hub_commits) == (1, [1, 5, 3], {NAME: second})
 
     hub.requests.clear()
     assert (build(job(revision=second)).shards["built"], hub.requests) == (0, [])

@@ -2,28 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 
 from shardwright.cache import layout
 from shardwright.cache.blobs import blob_path
+from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store
-
-
-class HubSnapshot(msgspec.Struct):
-    """What the Hub said of a dataset at one commit: enough to plan a run with no network."""
-
-    # As the job gave them.
-    dataset: str
-    revision: str
-    config: str | None
-    commit: str
-    # What the card says of that config.
-    card: dict[str, Any]
-    # Each file's size and hash, by its path.
-    files: dict[str, tuple[int, str]]
 
 
 class Ledger(msgspec.Struct, omit_defaults=True):

@@ -124,6 +124,8 @@ class Report(msgspec.Struct):
     counts: dict[str, int] = {}
     notes: list[str] = []
     rejects: list[Rejects] = []
+    # The commit of each dataset that was read from the Hub.
+    hub_commits: dict[str, str] = {}
 
 
 class Manifest(msgspec.Struct, kw_only=True):

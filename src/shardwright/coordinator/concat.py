@@ -52,6 +52,7 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
     report = Report(
         files=len(plan.listing.files),
         bytes_read=sum(file.size for file in plan.listing.files),
+        hub_commits={snapshot.dataset: snapshot.commit for snapshot in plan.listing.hub},
         rows_written=written,
         steps=[StepReport(step.label) for step in plan.steps],
     )

@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import islice
 
 from shardwright.cache import layout
-from shardwright.cache.ledger import HubSnapshot, Ledger, marked_damaged, read_ledger
+from shardwright.cache.hub_snapshot import HubSnapshot
+from shardwright.cache.ledger import Ledger, marked_damaged, read_ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
@@ -20,7 +21,6 @@ from shardwright.shard.stages import Stage, make_stages
 from shardwright.sources.cutting import cut
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.formats.detection import FORMAT_BY_NAME, format_by_ending
-from shardwright.sources.hub.listing import list_hub_files
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.steps.base import Step
 from shardwright.steps.registry import make_steps
@@ -167,9 +167,7 @@ def allowed_bad_rows(settings: RunSettings, rows_read: int) -> float:
 
 def list_source(job: Job, monitor: Monitor) -> Listing:
     monitor.begin("listing the source files")
-    if job.source.hub:
-        return list_hub_files(job.source, monitor.tick, _last_snapshots(job))
-    return list_files(job.source, job.base, job.location, monitor.tick)
+    return list_files(job.source, job.base, job.location, monitor.tick, lambda: _last_snapshots(job))
 
 
 def _last_snapshots(job: Job) -> list[HubSnapshot]:

@@ -14,6 +14,7 @@ def row_flow(manifest: Manifest) -> list[tuple[str, int, str]]:
     report = manifest.report
     unparsed = report.rows_rejected - sum(step.rejected for step in report.steps)
     read = [f"{counted(report.files, 'file')}, {format_size(report.bytes_read)}"]
+    read += [f"{dataset} at commit {commit[:12]}" for dataset, commit in report.hub_commits.items()]
     read += [f"{unparsed:,} rejected"] * bool(unparsed) + _counts(report.counts)
     splits = ", ".join(f"{split} {rows:,}" for split, rows in manifest.split_rows.items())
     return [

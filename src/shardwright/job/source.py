@@ -139,6 +139,8 @@ class Source(Settings):
     """One of the configs that the dataset's card lists."""
     revision: Label | None = None
     """A branch, tag or commit on the Hub; by default main."""
+    splits: Literal["auto"] | None = None
+    """Take the splits from the names of files and folders, by the Hub's rules."""
     format: FormatName | None = None
     """By default, from each file's name and content."""
     columns: Names | None = None
@@ -161,6 +163,8 @@ class Source(Settings):
         source = validate(data)
         if isinstance(data, dict):
             source._names_splits = isinstance(data.get("paths"), dict)
+            if source.splits and source.names_splits:
+                raise ValueError("paths names the splits already, so leave splits out")
         return source
 
     @model_validator(mode="after")
@@ -170,8 +174,8 @@ class Source(Settings):
             raise ValueError(f"give either paths or hub{some}")
         if self.revision and not self.hub:
             raise ValueError("revision is for a dataset on the Hub, which hub names")
-        if self.config and not self.hub:
-            raise ValueError("config is for a dataset on the Hub, which hub names")
+        if self.config and not (self.hub or self.splits):
+            raise ValueError("config is for hub, or for a folder with a card and splits: auto")
         return self
 
     @model_validator(mode="after")

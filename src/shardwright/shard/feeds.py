@@ -95,7 +95,7 @@ class SourceFeed:
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
-        if not self.source.hub and has_changed(self.piece.file, self.source):
+        if has_changed(self.piece.file, self.source):
             raise SourceChanged(f"{self.piece.file.name} changed while it was being read")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from shardwright.cache.ledger import HubSnapshot
+from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import BadRow
 
 

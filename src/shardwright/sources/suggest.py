@@ -19,7 +19,6 @@ from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.sources.discovery.listing import list_files
-from shardwright.sources.hub.listing import list_hub_files
 from shardwright.sources.hub.names import names_a_hub_dataset
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.sources.reader import read_blocks, source_schema
@@ -73,10 +72,7 @@ def suggest_job(path: str, output: str, written_as: str | None = None, config: s
     if config and not on_hub:
         raise JobError(f"--config is for a dataset on the Hub, and {public_url(path)} is a path")
     source = Source.model_validate({"hub": path, "config": config} if on_hub else {"paths": path})
-    if on_hub:
-        listing = list_hub_files(source, lambda: None, [])
-    else:
-        listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
+    listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
     filled = [file for file in listing.files if file.size]
     sample = _DataSample()
     for file in filled[:: max(1, len(filled) // _FILES_SAMPLED)][:_FILES_SAMPLED]:

@@ -12,17 +12,22 @@ from pathlib import Path
 
 from shardwright.cache import layout
 from shardwright.cache.filesystems import as_os_errors, forget_listings
+from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import JobError, ShardwrightError, printable
 from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
+from shardwright.sources.discovery.auto_splits import split_by_names
 from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
 from shardwright.sources.discovery.exclusions import asks_for_documents, find_non_data, is_hidden
 from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
 from shardwright.sources.formats.detection import format_by_ending
+from shardwright.sources.hub.listing import list_hub_files
+from shardwright.sources.hub.names import names_a_hub_dataset
+from shardwright.sources.io.hub_requests import HUB_SCHEME
 from shardwright.sources.io.storage import is_http, is_remote
 from shardwright.sources.piece import Listing, SourceFile
 
@@ -30,11 +35,23 @@ _WILDCARD = re.compile(r"[*?\[]")
 _ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
 
 
-def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]) -> Listing:
-    """The splits in the job's order, each with its files by name. No data file is opened."""
+def list_files(
+    source: Source,
+    base: Path,
+    output: str,
+    tick: Callable[[], None],
+    last_snapshots: Callable[[], list[HubSnapshot]] = list,
+) -> Listing:
+    """The splits in the job's order, each with its files by name. No data file is opened.
+
+    `last_snapshots` gives what the output's newest version was built from, if that was on the Hub.
+    """
+    if source.hub:
+        return list_hub_files(source, tick, last_snapshots())
     forget_listings()
     left_out: dict[str, str] = {}
     tables: dict[str, str] = {}
+    saved: set[str] = set()
     splits: dict[str, dict[str, list[FoundFile]]] = {}
     for split, patterns in source.paths.items():
         for pattern in patterns:
@@ -44,8 +61,13 @@ def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]
                 splits.setdefault(files[0].split, {}).setdefault(group, entries)
             left_out |= search.left_out
             tables |= search.tables
+            saved |= search.saved
     found = [entry for groups in splits.values() for group in sorted(groups) for entry in groups[group]]
     found, notes = with_partitions(found, source)
+    if source.splits:
+        found, unassigned, remarks = split_by_names(found, saved, source, base)
+        left_out |= unassigned
+        notes += remarks
     files = [entry.file for entry in found]
     if left_out:
         for file in files:
@@ -56,6 +78,8 @@ def list_files(source: Source, base: Path, output: str, tick: Callable[[], None]
 
 def has_changed(file: SourceFile, source: Source) -> bool:
     """Whether the file is gone, or has another size or stamp than when it was listed."""
+    if file.url.startswith(HUB_SCHEME):
+        return False  # Its address names a commit.
     tree, path = open_tree(file.url, source.storage_options)
     node = tree.current_node(path)
     if node is None:
@@ -92,6 +116,8 @@ class _PathSearch:
         self._table_finder = TableFinder(self._tree)
         # The kind of each table that gave files, by its folder's name.
         self.tables: dict[str, str] = {}
+        # The URLs of the files of caches and saved datasets.
+        self.saved: set[str] = set()
 
     def _searched(self, folder: str, *, names_a_file: bool = False) -> SearchedPath:
         url = self._tree.url(folder)
@@ -122,6 +148,7 @@ class _PathSearch:
         for folder, splits in self._datasets.items():
             for split, found in self._chosen(folder, splits).items():
                 if found:
+                    self.saved.update(self._tree.url(path) for path, _ in found)
                     yield self._name(folder), [self._file(path, node, split) for path, node in found]
 
     def _find(self) -> None:
@@ -309,7 +336,11 @@ class _PathSearch:
     def _nothing_found(self) -> str:
         place = "" if is_remote(self._location) or self._location == self._shown else f" ({self._location})"
         if not self.left_out:
-            return f"source {self._shown}{place} matches no file. Check the path."
+            hub = f" For a dataset on the Hub, write source: {{hub: {self._shown}}}."
+            return (
+                f"source {self._shown}{place} matches no file. Check the path."
+                + hub * names_a_hub_dataset(self._shown)
+            )
         some = "; ".join(f"{name} ({reason})" for name, reason in sorted(self.left_out.items())[:5])
         advice = "Name a file itself to read it."
         return f"source {self._shown}{place} matches no data file. Left out: {printable(some)}. {advice}"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from shardwright.cache.ledger import HubSnapshot
+from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import JobError, ShardwrightError, printable
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
