@@ -200,6 +200,20 @@ def test_missing_part_of_a_source_cache_is_named_and_not_set_aside(project):
         build({"source": "cache", "output": "copy", "run": {"on_bad_file": "skip"}})
 
 
+def test_emptied_manifest_does_not_bring_back_the_version_before(project):
+    rows = project.data(1)
+    build(project.job())
+    store = built(job := project.job({"filter": "id > 4"}))
+    store.replace("manifests/00000003.json", b"")  # A commit under way, on a disk without hard links.
+    assert project.rows() == rows[5:]
+    store.replace(path := "manifests/00000002.json", b"")
+    with pytest.raises(sw.ShardwrightError, match=f"{path} is damaged"):
+        sw.open_dataset("cache")
+    assert list(faults(store)) == [path]
+    build(job)
+    assert project.rows() == rows[5:]
+
+
 def test_format_version_flipped_to_0_does_not_turn_the_check_off(project):
     project.data(1)
     store, path = built(project.job()), "manifests/00000001.json"

@@ -27,9 +27,18 @@ def list_versions(store: Store) -> list[int]:
     """Oldest first. Plain HTTP cannot list, so it shows none."""
     if store.location.startswith(("http://", "https://")):
         return []
-    # An empty file is a commit under way on a disk without hard links.
-    listed = (path for path, entry in store.list(layout.MANIFESTS).items() if entry.size)
-    return sorted(filter(None, map(layout.version_of, listed)))
+    sizes = {layout.version_of(path): entry.size for path, entry in store.list(layout.MANIFESTS).items()}
+    # An empty file is a commit under way on a disk without hard links. If it has been copied
+    # already, it is damaged, and must not let the version before it pass for the newest.
+    copied = None if all(sizes.values()) else _copied_version(store)
+    return sorted(version for version, size in sizes.items() if version and (size or version == copied))
+
+
+def _copied_version(store: Store) -> int | None:
+    try:
+        return _read(store, layout.NEWEST).version
+    except (FileNotFoundError, DamagedManifest):
+        return None
 
 
 def _read(store: Store, path: str) -> Manifest:
