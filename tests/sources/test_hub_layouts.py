@@ -152,7 +152,7 @@ def test_name_of_a_folder_above_the_path_gives_no_split(tmp_path):
 def test_cache_keeps_its_own_splits(project):
     project.write("data/train.csv", "a\n1\n")
     project.write("data/test.csv", "a\n2\n")
-    build({"source": "data", "output": "first"})
+    assert "set source.splits: auto" in build({"source": "data", "output": "first"}).notes[0]
     assert build({"source": {"paths": "data", "splits": "auto"}, "output": "first"}).shards["reused"] == 1
     build({"source": {"paths": "first", "splits": "auto"}, "output": "second"})
     assert list(sw.open_dataset("second", split="test")) == [{"a": 2}]

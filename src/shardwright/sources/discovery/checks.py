@@ -16,6 +16,7 @@ from typing import NamedTuple
 from shardwright.errors import excerpt
 from shardwright.job.source import Source
 from shardwright.sources.discovery.saved_datasets import IMMUTABLE
+from shardwright.sources.discovery.splits import splits_by_name
 from shardwright.sources.formats.detection import COMPRESSED_ENDINGS, FORMAT_BY_ENDING
 from shardwright.sources.io.storage import is_remote
 from shardwright.sources.piece import SourceFile
@@ -110,15 +111,22 @@ def _held_out_files(found: Sequence[FoundFile], source: Source) -> Notes:
         kinds = set(named)
         if source.options.sample_by == "document" and "train" not in kinds:
             continue  # Documents are named after what they are about.
+        # The files that `splits: auto` would keep apart, if the job could use it.
+        may_use = kinds - {None, "train"} and not (source.names_splits or source.splits or source.hub)
+        by_rules = splits_by_name([entry.path[start:] for entry in entries] if may_use else [])
+        apart = {path for name, paths in by_rules.items() if name != "train" for path in paths}
         for entry, kind in zip(entries, named, strict=True):
             if kind in (None, "train") or (source.format == "text" and entry.path.endswith(".py")):
                 continue
             is_asked_for = _split_named(entry.search.folder[start:] + entry.search.pattern) == kind
             if not (is_asked_for and (source.names_splits or len(kinds) == 1)):
+                auto = (
+                    "source.splits: auto, or " if entry.path[start:] in apart and "train" in by_rules else ""
+                )
                 yield (
                     entry.file.name,
-                    f"named as {kind} data, but read into the split {split}. To keep it apart, "
-                    f"set source.paths: {{{split}: <its files>, {kind}: <its files>}}.",
+                    f"named as {kind} data, but read into the split {split}. To keep it apart, set "
+                    f"{auto}source.paths: {{{split}: <its files>, {kind}: <its files>}}.",
                 )
 
 

@@ -88,7 +88,7 @@ def assign_splits(
         found.splits[split] = list(dict.fromkeys(chosen))
     if not config.patterns:
         data = data_among(below, "**")
-        by_name = _by_name([path.removeprefix(config.folder) for path in data])
+        by_name = splits_by_name([path.removeprefix(config.folder) for path in data])
         found.leave_out_data(data, "not named for a split")
         for split, names in by_name.items():
             chosen = [config.folder + name for name in names]
@@ -114,7 +114,7 @@ def _matching(glob: str, paths: list[str], dataset: str) -> list[str]:
         raise JobError(f"the card of {dataset} has the glob {excerpt(glob)}: {error}") from None
 
 
-def _by_name(paths: list[str]) -> dict[str, list[str]]:
+def splits_by_name(paths: list[str]) -> dict[str, list[str]]:
     """By the first of the rules that gives any file a split."""
     uploaded: dict[str, list[str]] = {}
     for path in paths:
