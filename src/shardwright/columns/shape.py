@@ -27,6 +27,9 @@ BOOL, INT, FLOAT, STRING, LIST, OBJECT = "bool", "int", "float", "string", "list
 UNTYPED = "json"
 # CSV cells are text that may read as something else. Where they disagree, they stay text.
 CELL_BOOL, CELL_INT, CELL_FLOAT, CELL_TEXT = "cell_bool", "cell_int", "cell_float", "cell_text"
+# A workbook's cells may also be dates.
+CELL_DATE, CELL_TIMESTAMP = "cell_date", "cell_timestamp"
+CELL_TIME_TYPES = {CELL_DATE: pa.date32(), CELL_TIMESTAMP: pa.timestamp("us")}
 # Flags on integers: one that no float64 equals, and one that only uint64 holds.
 INEXACT, PAST_INT64 = "inexact", "past_int64"
 # Flags on timestamps: one outside the years 1677 to 2262 that nanoseconds span, and one that needs them.
@@ -40,6 +43,7 @@ _FLAGS = {INEXACT, PAST_INT64, PAST_NANOSECONDS, NEEDS_NANOSECONDS}
 _PLAIN = {BOOL: pa.bool_(), INT: pa.int64(), FLOAT: pa.float64(), STRING: pa.string()}
 _PLAIN_KINDS = {arrow: kind for kind, arrow in _PLAIN.items()}
 _CELLS = {CELL_BOOL: BOOL, CELL_INT: INT, CELL_FLOAT: FLOAT, CELL_TEXT: STRING}
+_ANY_CELL = _CELLS.keys() | CELL_TIME_TYPES.keys()
 
 
 class Shape(msgspec.Struct, omit_defaults=True):
@@ -89,7 +93,7 @@ class Shape(msgspec.Struct, omit_defaults=True):
 
     def _may_resolve(self) -> bool:
         # A later cell can still turn the cells into text, and a first value outranks any nulls.
-        has_cells = UNTYPED not in self.kinds and not self.kinds.keys().isdisjoint(_CELLS)
+        has_cells = UNTYPED not in self.kinds and not self.kinds.keys().isdisjoint(_ANY_CELL)
         return has_cells or all(kind.startswith(ONLY_NULLS) for kind in self.kinds)
 
     def until(self, line: int) -> Shape:
@@ -181,10 +185,12 @@ def _resolve_kinds(kinds: set[str], shape: Shape) -> pa.DataType | None:
 
 
 def _read_cells(kinds: set[str]) -> set[str]:
-    cells = kinds & _CELLS.keys()
+    cells = kinds & _ANY_CELL
     if not cells:
         return kinds
     others = kinds - cells
+    if cells <= CELL_TIME_TYPES.keys() and STRING not in others:
+        return others | {kind_of(CELL_TIME_TYPES[CELL_TIMESTAMP if CELL_TIMESTAMP in cells else CELL_DATE])}
     numeric = cells <= {CELL_INT, CELL_FLOAT} and not (CELL_FLOAT in cells and INEXACT in others)
     if STRING in others or not (numeric or cells == {CELL_BOOL}):
         return others | {STRING}

@@ -33,6 +33,7 @@ FORMATS = {
     "parquet": "parquet:Parquet",
     "arrow": "arrow:Arrow",
     "text": "text:Text",
+    "xlsx": "xlsx:Xlsx",
 }
 if TYPE_CHECKING:
     FormatName = str
@@ -120,6 +121,8 @@ class SourceOptions(Settings):
     """JSON: the key that holds the rows."""
     sample_by: Literal["line", "paragraph", "document"] = "line"
     """Text: what makes one row."""
+    sheet: Label | None = None
+    """Excel: the name of the sheet to read."""
 
     @model_serializer(mode="wrap")
     def _for_cache_key(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

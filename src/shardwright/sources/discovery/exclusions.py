@@ -97,6 +97,9 @@ def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -
         "no known format", [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING]
     )
     free_text = {ending for ending, format in FORMAT_BY_ENDING.items() if format.is_free_text}
+    # Such a workbook is usually a code book, or what the other files were saved from.
+    workbooks = [path for path, ending in ending_of.items() if ending in FORMAT_BY_NAME["xlsx"].endings]
+    leave_unless_all("a workbook beside other data", workbooks)
     leave_unless_all(
         "text beside files of rows", [path for path, ending in ending_of.items() if ending in free_text]
     )

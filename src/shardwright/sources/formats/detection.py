@@ -20,9 +20,9 @@ _TEXT_FORMATS = [format for format in FORMAT_BY_NAME.values() if not format.is_b
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid ")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _UNSUPPORTED = {
-    "a zip archive or an Excel workbook": re.compile(rb"PK\x03\x04"),
-    "an Excel workbook": re.compile(rb"\xd0\xcf\x11\xe0"),
+    "a zip archive": re.compile(rb"PK\x03\x04"),
     "a tar archive": re.compile(rb".{257}ustar(\x0000|  \x00)", re.DOTALL),
     "a 7z archive": re.compile(rb"7z\xbc\xaf"),
     "compressed with LZ4": re.compile(rb"\x04\x22\x4d\x18"),
@@ -51,6 +51,9 @@ def binary_format(head: bytes, named: Format | None) -> Format | None:
     """The binary format that the first bytes show, or else `named` if it is one. None for text."""
     if _LFS_POINTER.match(head):
         raise BadFile("the file is a Git LFS pointer, not the data", advice="Fetch it with `git lfs pull`.")
+    if head.startswith(_OLD_WORKBOOK):
+        advice = "Save it as .xlsx with no password, or as CSV."
+        raise BadFile("the file is an old or encrypted Excel workbook", advice=advice)
     for format in _BINARY_FORMATS:
         if format.recognises(head, named):
             return format

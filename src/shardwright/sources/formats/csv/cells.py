@@ -23,7 +23,7 @@ from shardwright.sources.formats.csv.odd_cells import tally_text
 _BOOL = "^(true|True|TRUE|false|False|FALSE)$"
 
 
-class _ParsedCells(NamedTuple):
+class ParsedCells(NamedTuple):
     """One column of a block, as the narrowest kind of value that all its cells are."""
 
     kind: str
@@ -43,15 +43,18 @@ class CellBlock(SourceBlock):
         return CellBlock(*self._taken(indices), self._decimal)
 
     @cached_property
-    def _parsed(self) -> dict[str, tuple[int, _ParsedCells]]:
+    def _parsed(self) -> dict[str, tuple[int, ParsedCells]]:
         """For each column that has a value: the first one's index, and what they all read as."""
         columns = {}
         for name, cells in self.columns.items():
             assert not isinstance(cells, list)
             if cells.null_count < len(cells):
                 first = int(is_valid(cells).argmax())
-                columns[name] = first, _parse_cells(cells, cells[first].as_py(), self._decimal)
+                columns[name] = first, self.parse(name, cells, cells[first].as_py())
         return columns
+
+    def parse(self, name: str, cells: pa.Array, first: str) -> ParsedCells:
+        return _parse_cells(cells, first, self._decimal)
 
     def observe(self, table: Shape) -> None:
         for name in self.columns:
@@ -85,12 +88,12 @@ class CellBlock(SourceBlock):
         return cells if field.type == pa.string() else conform(self._parsed[field.name][1].values, field.type)
 
 
-def _parse_cells(cells: pa.Array, first: str, decimal: str) -> _ParsedCells:
+def _parse_cells(cells: pa.Array, first: str, decimal: str) -> ParsedCells:
     """The first cell rules most types out, which saves a pass over the others."""
     if first.lower() in ("true", "false") and pc.all(pc.match_substring_regex(cells, _BOOL)).as_py():
-        return _ParsedCells(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
+        return ParsedCells(kinds.CELL_BOOL, pc.ends_with(pc.ascii_lower(cells), "true"))
     if NUMBER.fullmatch(first.replace(decimal, ".")):
         numbers = read_numbers(cells if decimal == "." else with_decimal_point(cells))
         if numbers is not None:
-            return _ParsedCells(kinds.CELL_INT if numbers.type == pa.int64() else kinds.CELL_FLOAT, numbers)
-    return _ParsedCells(kinds.CELL_TEXT, cells)
+            return ParsedCells(kinds.CELL_INT if numbers.type == pa.int64() else kinds.CELL_FLOAT, numbers)
+    return ParsedCells(kinds.CELL_TEXT, cells)
