@@ -48,6 +48,21 @@ def test_conflict_that_never_ends_is_an_error(proxy, monkeypatch):
         proxy.store.create("manifests/1", b"x")
 
 
+def test_store_without_conditional_writes_is_found_before_the_build(project, s3, proxy):
+    project.data(1)
+    proxy.answer = lambda r: r.headers["If-None-Match"] and s3_error(501, "NotImplemented", "its words")
+    with pytest.raises(sw.ShardwrightError, match=r"has no conditional writes.*its words"):
+        build(project.job(output={"path": f"{s3.url}/cache", "storage_options": proxy.options}))
+    assert not s3.fs.find(s3.url)
+
+
+def test_store_that_ignores_the_condition_gets_a_warning(project, monkeypatch):
+    project.data(1)
+    monkeypatch.setattr(stores.RemoteStore, "_write_if_absent", stores.RemoteStore.replace)
+    result = build(project.job(output=f"memory://{project.folder}"))
+    assert result.rows == 10 and any("ignores If-None-Match" in line for line in result.log)
+
+
 def test_small_blob_takes_one_request(proxy):
     with BlobWriter(proxy.store) as blob:
         blob.write(b"small")

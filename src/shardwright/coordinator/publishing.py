@@ -30,6 +30,12 @@ def claim_output(plan: Plan, monitor: Monitor) -> Iterator[Lease]:
     store = plan.store
     monitor.begin(f"writing to {store.location}")
     with explain_full_disk(store), hold_lease(store, "run") as lease:
+        # This also fails on a store that could not take the commit, before any work is done.
+        if not store.is_create_exclusive():
+            monitor.warn(
+                f"{store.location} ignores If-None-Match, so of two runs that publish at once, "
+                "one may replace the other's version"
+            )
         monitor.begin(f"waiting for `gc` to finish with {store.location}")
         deadline = time.monotonic() + plan.job.run.stall_timeout
         while lease.others("gc"):
