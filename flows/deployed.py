@@ -49,12 +49,17 @@ LAUNCH: ContextVar[Launch | None] = ContextVar("shardwright_launch", default=Non
 
 
 @flow(name="shardwright", persist_result=False, retries=0)
-def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({})) -> State:  # noqa: B008
+def build(
+    force: bool = False,
+    run: RunOverrides = RunOverrides.model_validate({}),  # noqa: B008
+    retry_rejects: bool = False,
+) -> State:
     """Build what is new in the job's source, and publish it.
 
     Args:
         force: Build everything again, also what is finished.
         run: Settings for this run alone.
+        retry_rejects: Try again what earlier runs set aside.
     """
     if launch := LAUNCH.get():
         return _run_pipeline(launch)
@@ -66,7 +71,7 @@ def build(force: bool = False, run: RunOverrides = RunOverrides.model_validate({
         message = str(error).replace("--set run.", "the parameter run.")
         get_run_logger().error("%s", message)
         return Failed(message=message)
-    with closing(Run(job, force=force)) as this, show_progress(this.monitor):
+    with closing(Run(job, force=force, retry_rejects=retry_rejects)) as this, show_progress(this.monitor):
         state = _run_pipeline(Launch(this, is_own_server=OWN_SERVER_VARIABLE in os.environ))
         if isinstance(this.outcome, RunResult):
             this.monitor.info(run_summary(this.outcome))

@@ -27,7 +27,7 @@ def call_flow(run: Run, server: LocalServer | None) -> RunResult:
     def build_and_record() -> None:
         deployed.LAUNCH.set(launch)
         with connection.shared_client() as client:
-            state = deployed.build(force=run.force, return_state=True)
+            state = deployed.build(force=run.force, retry_rejects=run.retry_rejects, return_state=True)
             if launch.reporter is None:
                 raise ShardwrightError(str(state.message))
             if not nested:

@@ -31,8 +31,10 @@ START_SECONDS = 300
 class Run:
     """Closing it ends every process that it started, whatever state its threads are in."""
 
-    def __init__(self, job: Job, *, force: bool = False, client: Client | None = None) -> None:
-        self.job, self.force, self._client = job, force, client
+    def __init__(
+        self, job: Job, *, force: bool = False, retry_rejects: bool = False, client: Client | None = None
+    ) -> None:
+        self.job, self.force, self.retry_rejects, self._client = job, force, retry_rejects, client
         self.monitor = Monitor(job.redact)
         self.cleanup = Cleanup()
         # Known as soon as the build ends, whether or not Prefect takes note of it.
@@ -52,7 +54,9 @@ class Run:
 
     def look_for_work(self) -> Plan:
         """Writes nothing. Unless there is nothing to do, the steps are checked too."""
-        plan = make_plan(self.job, self.monitor, force=self.force, steps=self._steps)
+        plan = make_plan(
+            self.job, self.monitor, force=self.force, retry_rejects=self.retry_rejects, steps=self._steps
+        )
         if self._steps is None and not plan.is_done:
             check_steps(self.job, plan.steps)
             self._steps = plan.steps

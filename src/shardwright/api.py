@@ -27,12 +27,19 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-def run(job: PathLike | Mapping[str, Any], *, force: bool = False, client: Client | None = None) -> RunResult:
+def run(
+    job: PathLike | Mapping[str, Any],
+    *,
+    force: bool = False,
+    retry_rejects: bool = False,
+    client: Client | None = None,
+) -> RunResult:
     """Build and publish a job, given as a file or a dict, and return the fields of `run --json`.
 
-    Finished work is reused unless `force` is set. With a Dask `client`, its cluster does the work
-    in place of the job's, and it is left open. Raises ShardwrightError if the job is wrong or
-    fails, and nothing is published then. Inside a Prefect flow, the run is a subflow.
+    Finished work is reused unless `force` is set. With `retry_rejects`, the shards that set rows or
+    a file aside are built again. With a Dask `client`, its cluster does the work in place of the
+    job's, and it is left open. Raises ShardwrightError if the job is wrong or fails, and nothing is
+    published then. Inside a Prefect flow, the run is a subflow.
     """
     loaded = load_job(job)
     if client is not None:
@@ -40,7 +47,7 @@ def run(job: PathLike | Mapping[str, Any], *, force: bool = False, client: Clien
             raise JobError("run.direct and run.gpus are for local workers, so they cannot go with a client")
         if getattr(client, "status", None) != "running" or client.asynchronous:
             raise JobError("client must be an open distributed.Client that is not asynchronous")
-    return run_job(Run(loaded, force=force, client=client))
+    return run_job(Run(loaded, force=force, retry_rejects=retry_rejects, client=client))
 
 
 def load_dataset(

@@ -1,8 +1,16 @@
 import gzip
+import json
+import tracemalloc
 
 import pytest
 
 import shardwright as sw
+from shardwright.cache import blobs
+from shardwright.cache.manifest import Rejects
+from shardwright.cache.store import open_store
+from shardwright.cli import cache_commands, job_commands
+from shardwright.display.summary import run_summary
+from shardwright.shard.rejects import read_rejects
 from support.jobs import build
 
 SKIP = {"on_bad_row": "skip", "max_bad_rows": "50%"}
@@ -91,3 +99,34 @@ def test_batch_that_passes_only_in_halves_is_reported(project):
         project.mapping("def step(b): assert len(b['id']) == 1", batched=True, run=SKIP)
     ).report.steps
     assert step.counts == {"batches_that_failed_whole_but_passed_in_halves": 1}
+
+
+def test_rejects_are_listed_in_order_without_being_held_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(blobs, "_SMALL_BYTES", 50_000)
+    store, lines = open_store(tmp_path), range(1, 20_001)
+    data = "".join(json.dumps({"line": n, "reason": "bad", "raw": "x" * 100}) + "\n" for n in reversed(lines))
+    rejects = Rejects(blobs.save_blob(store, data.encode()), "a.jsonl", 5)
+    monkeypatch.setattr(blobs, "_CHUNK_BYTES", 50_000)
+    tracemalloc.start()
+    try:
+        entries = read_rejects([rejects], store, lambda: None)
+        assert all(entry["line"] == line + 5 for entry, line in zip(entries, lines, strict=True))
+        assert tracemalloc.get_traced_memory()[1] < len(data) / 3
+    finally:
+        tracemalloc.stop()
+
+
+def test_newline_in_a_file_name_cannot_forge_a_line(project, capsys):
+    project.data(1)
+    project.write("data/a\nforged.jsonl", '{"id": 1, "text": 2}\n{oops\n')
+    project.write("data/_b\nforged.md", "")
+    project.write("data/c\nforged.csv", "x\n1\n")
+    job = project.job(run=SKIP)
+    job_commands.plan("job.yaml")
+    result = build(job)
+    cache_commands.rejects("cache")
+    cache_commands.info("cache")
+    (project.folder / "data/a\nforged.jsonl").unlink()
+    job_commands.plan("job.yaml")
+    said = "\n".join([*capsys.readouterr(), *result.log, run_summary(result)])
+    assert "a\\nforged.jsonl" in said and "\nforged" not in said

@@ -28,9 +28,9 @@ class PicklingExecutor:
         pass
 
 
-def build(job, force=False):
+def build(job, force=False, retry_rejects=False):
     """The run's result, with the manifest's report as `report` and what it said as `log`."""
-    run, log = Run(load_job(job), force=force), []
+    run, log = Run(load_job(job), force=force, retry_rejects=retry_rejects), []
     run.monitor.listeners.append(lambda level, text: log.append(text))
     run.executor = lambda plan, reporter: PicklingExecutor()
     result = build_cache(run, Reporter())

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from shardwright.cli.options import AsJson, Direct, Force, JobFile, Overrides, RowCount
+from shardwright.cli.options import AsJson, Direct, Force, JobFile, Overrides, RetryRejects, RowCount
 from shardwright.cli.output import print_json, print_lines, print_rows, say
 from shardwright.errors import JobError
 
@@ -27,6 +27,7 @@ def run(
     *,
     overrides: Overrides = None,
     force: Force = False,
+    retry_rejects: RetryRejects = False,
     direct: Direct = False,
     as_json: AsJson = False,
 ) -> None:
@@ -39,13 +40,19 @@ def run(
     from shardwright.flows.launch import run_job
     from shardwright.flows.run import Run
 
-    result = run_job(Run(loaded, force=force))
+    result = run_job(Run(loaded, force=force, retry_rejects=retry_rejects))
     if as_json:
         print_json(result._as_json())
 
 
 def plan(
-    job: JobFile, /, *, overrides: Overrides = None, force: Force = False, as_json: AsJson = False
+    job: JobFile,
+    /,
+    *,
+    overrides: Overrides = None,
+    force: Force = False,
+    retry_rejects: RetryRejects = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say what a run would build, and why. Writes nothing."""
     from shardwright.coordinator.forecast import Forecast, forecast
@@ -61,7 +68,7 @@ def plan(
     monitor = Monitor(loaded.redact)
 
     def look() -> tuple[Forecast, list[str]]:
-        made = make_plan(loaded, monitor, force=force)
+        made = make_plan(loaded, monitor, force=force, retry_rejects=retry_rejects)
         if left_out := made.describe_left_out():
             say(left_out)
         for note in condense(made.listing.notes):

@@ -8,6 +8,7 @@ JobFile = Annotated[str, Parameter(help="A job file.")]
 Cache = Annotated[str, Parameter(help="A cache's folder or URL, or the file of the job that builds it.")]
 AsJson = Annotated[bool, Parameter(name="--json", help="Print JSON alone on stdout.", show_default=False)]
 Force = Annotated[bool, Parameter(help="Build everything again.", show_default=False)]
+RetryRejects = Annotated[bool, Parameter(help="Try again what earlier runs set aside.", show_default=False)]
 Direct = Annotated[
     bool, Parameter(help="Build in child processes, with no Prefect and no Dask.", show_default=False)
 ]

@@ -10,6 +10,7 @@ import msgspec
 from shardwright.cache import layout
 from shardwright.cache.ledger import damage_marker, marked_damaged
 from shardwright.coordinator.plan import Plan
+from shardwright.shard.checkpoints import is_checkpoint
 from shardwright.shard.records import Record, load_record
 from shardwright.steps.user.local_modules import imports_unchanged
 
@@ -19,7 +20,7 @@ _REMOTE_READS_AT_ONCE = 16
 class Inventory:
     def __init__(self, plan: Plan, tick: Callable[[], None]) -> None:
         self._store, self._settings, self._tick = plan.store, plan.job.run, tick
-        self._base = plan.job.base
+        self._base, self._retry_rejects = plan.job.base, plan.retry_rejects
         self._records = {} if plan.force else self._store.list(layout.RECORDS)
         self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
         self._damaged = marked_damaged(self._store)
@@ -54,10 +55,15 @@ class Inventory:
         self._tick()
         if record and (refusal := self._refusal(record)):
             self.refusals[key] = refusal
+            if record.rejects and self._retry_rejects:  # A checkpoint may not be stored again.
+                self.obsolete.add(layout.record_path(key))
             return None
         return record
 
     def _refusal(self, record: Record) -> str | None:
+        # A line that cannot be parsed is no reason to run a slow step again.
+        if self._retry_rejects and (record.rejected_by_steps if is_checkpoint(record) else record.rejects):
+            return "its rejects are tried again"
         if record.rows_rejected and self._settings.on_bad_row == "fail":
             return "it has bad rows, which are no longer skipped"
         if record.file_rejected and self._settings.on_bad_file == "fail":

@@ -13,6 +13,7 @@ from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.coordinator.monitor import Monitor
+from shardwright.errors import printable
 from shardwright.job.model import Job, RunSettings
 from shardwright.job.source import CHOOSING_KEYS, Source
 from shardwright.job.units import counted, format_size
@@ -37,6 +38,7 @@ class Plan:
     listing: Listing
     newest: Manifest | None
     force: bool = False
+    retry_rejects: bool = False
     _pieces: list[Piece] | None = field(default=None, init=False)
 
     def cut_files(self, monitor: Monitor) -> list[Piece]:
@@ -116,9 +118,11 @@ class Plan:
         if self.force or not newest or newest.plan != self.digest or not self.ledger:
             return False
         report, settings = newest.report, self.job.run
-        if report.files_rejected and settings.on_bad_file == "fail":
+        if report.rejects and self.retry_rejects:
             return False
-        if report.rows_rejected > allowed_bad_rows(settings, report.rows_read):
+        if report.files_rejected > settings.allowed_bad_files(report.files):
+            return False
+        if report.rows_rejected > settings.allowed_bad_rows(report.rows_read):
             return False
         if not imports_unchanged(self.ledger.imports, self.job.base):
             return False
@@ -134,6 +138,9 @@ class Plan:
         """Those that the newest version was not built from, as they are now and with these settings."""
         same_settings = self.ledger and self.ledger.settings == self.settings and not self.force
         known = self.ledger.sources if self.ledger and same_settings else {}
+        if self.retry_rejects and self.newest:
+            again = {rejects.file for rejects in self.newest.report.rejects}
+            known = {name: digest for name, digest in known.items() if name not in again}
         return [file for file in self.listing.files if known.get(file.name) != file_digest(file)]
 
     def estimate_shards(self) -> int:
@@ -149,20 +156,13 @@ class Plan:
         left_out = self.listing.left_out
         if not left_out:
             return None
-        named = [f"{name} ({why})" for name, why in islice(left_out.items(), _NAMES_SHOWN)]
+        named = [printable(f"{name} ({why})") for name, why in islice(left_out.items(), _NAMES_SHOWN)]
         more = f" and {len(left_out) - len(named):,} more" if len(left_out) > len(named) else ""
         return f"left out {counted(len(left_out), 'file')}: {', '.join(named)}{more}"
 
 
 def file_digest(file: SourceFile) -> str:
     return f"{file.size} {file.stamp}"
-
-
-def allowed_bad_rows(settings: RunSettings, rows_read: int) -> float:
-    if settings.on_bad_row == "fail":
-        return 0
-    limit = settings.max_bad_rows
-    return limit if isinstance(limit, int) else round(limit * rows_read, 6)
 
 
 def list_source(job: Job, monitor: Monitor) -> Listing:
@@ -176,11 +176,18 @@ def _last_snapshots(job: Job) -> list[HubSnapshot]:
     return ledger.hub if ledger else []
 
 
-def make_plan(job: Job, monitor: Monitor, *, force: bool = False, steps: list[Step] | None = None) -> Plan:
+def make_plan(
+    job: Job,
+    monitor: Monitor,
+    *,
+    force: bool = False,
+    retry_rejects: bool = False,
+    steps: list[Step] | None = None,
+) -> Plan:
     """Lists the files and reads the newest manifest. Writes nothing."""
     monitor.begin("preparing the steps")
     steps = steps or make_steps(job)
     store = open_store(job.location, job.output.storage_options)
     listing = list_source(job, monitor)
     monitor.begin(f"reading {store.location}")
-    return Plan(job, store, steps, listing, find_intact(store), force)
+    return Plan(job, store, steps, listing, find_intact(store), force, retry_rejects)

@@ -143,7 +143,7 @@ class RejectLimits:
         return (
             f"{'at least ' * (not is_whole)}{rows} {'is' if bad == 1 else 'are'} bad, "
             f"and run.max_bad_rows allows {int(self._limit):,}. The first:\n{first}\n"
-            "Fix the cause, or raise run.max_bad_rows. The next run tries these rows again."
+            "Fix the cause, or raise run.max_bad_rows. The next run retries what steps set aside."
         )
 
     def _first_bad_row(self) -> DataError:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from shardwright.cache.manifest import Manifest, Report, StepReport
 from shardwright.coordinator.result import RunResult
+from shardwright.errors import printable
 from shardwright.job.units import counted, format_duration, format_size
 
 
@@ -52,13 +53,16 @@ def remarks(notes: Sequence[str], report: Report, location: str) -> list[str]:
             for what, n in (("row", report.rows_rejected), ("file", report.files_rejected))
             if n
         ]
-        lines.append(f"{' and '.join(aside)} set aside: see `shardwright rejects {location}`")
+        lines.append(
+            f"{' and '.join(aside)} set aside: see `shardwright rejects {location}`. "
+            "If the cause has passed, run with --retry-rejects."
+        )
     return lines
 
 
 def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
     """Indented columns, with numbers to the right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
         "  "
