@@ -34,6 +34,7 @@ FORMATS = {
     "arrow": "arrow:Arrow",
     "text": "text:Text",
     "xlsx": "xlsx:Xlsx",
+    "warc": "warc:Warc",
 }
 if TYPE_CHECKING:
     FormatName = str

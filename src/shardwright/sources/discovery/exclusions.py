@@ -33,6 +33,8 @@ _NEVER_DATA = {
     "bak",
 }
 _NEVER_DATA |= {"png", "jpg", "jpeg", "gif", "svg", "pdf", "crdownload", "incomplete", "swp"}
+# Beside other data, such a file is usually what that data was made from.
+_RAW = {"warc", "wet"}
 _TOOL_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "__pycache__", "__MACOSX"}
 
 
@@ -94,7 +96,11 @@ def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -
             leave(f"not named as {option}", others)
         return left_out
     leave_unless_all(
-        "no known format", [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING]
+        "no known format",
+        [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING and ending not in _RAW],
+    )
+    leave_unless_all(
+        "a crawl beside other data", [path for path, ending in ending_of.items() if ending in _RAW]
     )
     free_text = {ending for ending, format in FORMAT_BY_ENDING.items() if format.is_free_text}
     # Such a workbook is usually a code book, or what the other files were saved from.
