@@ -1,8 +1,6 @@
 import bz2
 import gzip
-import io
 import lzma
-import zipfile
 
 import pytest
 import zstandard
@@ -69,17 +67,10 @@ def test_plain_twice_compressed_and_long_window_files_are_read(tmp_path):
         assert load(write(tmp_path / "a.jsonl.zst", data)).rows == ROWS
 
 
-def zipped():
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("a.csv", "a\n1\n")
-    return buffer.getvalue()
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (zipped(), "zip archive"),
+        (b"7z\xbc\xaf\x27\x1c", "7z archive"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 3\n", "git lfs pull"),
         ("<!DOCTYPE html>\n<html>\n", "web page"),
     ],

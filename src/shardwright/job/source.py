@@ -35,6 +35,8 @@ FORMATS = {
     "text": "text:Text",
     "xlsx": "xlsx:Xlsx",
     "warc": "warc:Warc",
+    "webdataset": "webdataset:WebDataset",
+    "files": "files:Files",
 }
 if TYPE_CHECKING:
     FormatName = str

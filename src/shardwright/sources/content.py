@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.cache_parts import is_part, open_part
+from shardwright.sources.formats.archive import ARCHIVE
 from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.detection import (
     FORMAT_BY_NAME,
     binary_format,
     endings,
     format_by_ending,
+    is_named_as_archive,
     text_format,
 )
 from shardwright.sources.io.compression import decompress, find_compression
@@ -31,21 +33,29 @@ def open_content(scan: Scan, *, head_only: bool = False) -> Content:
         # The file's start is no part of this piece, so reading it does not count as progress.
         scan, head_only = scan.look_ahead(), True
     file, source = scan.piece.file, scan.source
+    if file.bundle:
+        return Content(FORMAT_BY_NAME["files"], b"", iter(()), as_stored=True)
     given = FORMAT_BY_NAME[source.format] if source.format else None
-    if not head_only and not (given and given.is_opaque) and is_part(scan):
+    in_place, is_archive = not scan.member_chunks, bool(file.globs) or is_named_as_archive(file.name)
+    if in_place and not head_only and not (given and given.is_opaque) and is_part(scan):
         return open_part(scan)
     named = given or format_by_ending(file.name)
-    prefetch_to = 0 if head_only or (named and named.has_footer) else None
-    chunks = scan.track(read_stored(file, source, 0, prefetch_to))
-    if given and given.is_opaque:
+    is_zip = file.archive_name.lower().endswith(".zip")
+    prefetch_to = 0 if head_only or is_zip or (named and named.has_footer) else None
+    chunks = scan.track(
+        scan.member_chunks() if scan.member_chunks else read_stored(file, source, 0, prefetch_to)
+    )
+    if given and given.is_opaque and not is_archive:
         return Content(given, b"", chunks, as_stored=True)
     head, chunks = _peek(chunks)
     layers = 0
     while layers < _MAX_LAYERS and (compression := find_compression(head)):
         head, chunks = _peek(scan.track(decompress(compression, chunks), stored=False))
         layers += 1
+    if file.globs or (is_archive and (0 in head[:512] or head.startswith(b"PK"))):
+        return Content(ARCHIVE, head, chunks, in_place and not layers)
     if found := binary_format(head, named):
-        return Content(found, head, chunks, not layers)
+        return Content(found, head, chunks, in_place and not layers)
     encoding, mark_size = find_encoding(head, source.options.encoding)
     if not layers and endings(file.name)[1] and encoding == UTF8 and _is_binary(head):
         raise BadFile("the file is named as compressed, but its start is corrupt or cut short")
@@ -53,7 +63,7 @@ def open_content(scan: Scan, *, head_only: bool = False) -> Content:
         head, chunks = _peek(_without_first(mark_size, chunks))
     if encoding != UTF8:
         head, chunks = _peek(transcode(chunks, encoding))
-    as_stored = not layers and encoding == UTF8
+    as_stored = in_place and not layers and encoding == UTF8
     if source.options.skip_rows:
         head, chunks = _peek(_without_lines(source.options.skip_rows, chunks, line_end(head), scan))
         as_stored = False

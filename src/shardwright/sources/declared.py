@@ -10,6 +10,7 @@ from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow
 from shardwright.sources.blocks import SourceBlock, take_values
 from shardwright.sources.casting import arrow_type, cast_column
+from shardwright.sources.places import find_member
 from shardwright.sources.scan import Scan
 
 ORIGIN = {"_file": pa.string(), "_line": pa.int64()}
@@ -45,7 +46,10 @@ class _DeclaredBlock(Block):
         self._block = block
         self._cast = cast
         self._source = scan.source
-        if self._source.origin:
+        if self._source.origin and scan.members:
+            files, lines = zip(*(find_member(scan.members, n) for n in block.lines.tolist()), strict=True)
+            cast["_file"], cast["_line"] = pa.array(files, pa.string()), pa.array(lines, pa.int64())
+        elif self._source.origin:
             cast["_file"] = pa.repeat(pa.scalar(scan.piece.file.name), len(block.lines))
             cast["_line"] = pa.array(block.lines + scan.piece.lines_before)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import BadRow
@@ -25,11 +25,43 @@ class SourceFile:
     partition: tuple[tuple[str, str | None], ...] = ()
     # The reader's options that the dataset's card adds to the job's, as JSON.
     card_options: str = ""
+    # For an archive: the members to read, if not all. `name` ends with them.
+    globs: tuple[str, ...] = ()
+    # If set, it stands for these small files, and `stamp` covers them all.
+    bundle: Bundle | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def archive_name(self) -> str:
+        return self.name.removesuffix(f"/{','.join(self.globs)}") if self.globs else self.name
+
+    @property
+    def file_count(self) -> int:
+        return len(self.bundle.files) if self.bundle else 1
 
     @property
     def context(self) -> list[object]:
         """For keys: what shapes its rows beside its bytes and the job. Empty for most files."""
         return [*self.partition, *filter(None, [self.card_options])]
+
+
+class MetadataShare(NamedTuple):
+    """A table that describes files of a bundle."""
+
+    file: SourceFile
+    # The bundle reports the rows that have no file, from this name up to that one. Empty for no limit.
+    start: str
+    stop: str
+
+
+class Bundle(NamedTuple):
+    """Files that each give a row, and share a shard."""
+
+    files: tuple[SourceFile, ...]
+    metadata: tuple[MetadataShare, ...]
+
+    @property
+    def all_files(self) -> list[SourceFile]:
+        return [*self.files, *(share.file for share in self.metadata)]
 
 
 @dataclass(frozen=True, slots=True)

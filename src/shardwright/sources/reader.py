@@ -18,18 +18,25 @@ from shardwright.sources.content import open_content
 from shardwright.sources.declared import ORIGIN, apply_declarations
 from shardwright.sources.partition_columns import declared_with_partition
 from shardwright.sources.piece import Piece, ReadListener
+from shardwright.sources.places import Members
 from shardwright.sources.scan import Scan
 
 
 def read_blocks(
-    piece: Piece, source: Source, listener: ReadListener, odd_cells: dict[str, CellTally] | None = None
+    piece: Piece,
+    source: Source,
+    listener: ReadListener,
+    odd_cells: dict[str, CellTally] | None = None,
+    members: Members | None = None,
 ) -> Iterator[Block]:
     """The piece's rows in order, in blocks that are never empty.
 
     At the end, `odd_cells` gets the tally of each column that has a cell which is no number.
+    `members` gets each file as it begins, if the piece has several.
     """
     tallies: dict[str, CellTally] = {}
     scan = Scan(piece, source, listener)
+    scan.members = scan.members if members is None else members
     content = open_content(scan)
     declare = declared_with_partition if piece.file.partition else apply_declarations
     for block in content.format.read(content, scan):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from shardwright.errors import BadRow
 from shardwright.job.source import Source
 from shardwright.sources.piece import Piece, ReadListener
+from shardwright.sources.places import Members
 
 
 @dataclass
@@ -23,6 +24,12 @@ class Scan:
     lines: int = 0
     # For a look ahead, the pass that waits for it and must not seem stalled meanwhile.
     parent: Scan | None = None
+    # The files read so far, where the piece has several.
+    members: Members = field(default_factory=list)
+    # For a member of an archive: its bytes, the shard's lines before it, and the archives around it.
+    member_chunks: Callable[[], Iterator[bytes]] | None = None
+    lines_outside: int = 0
+    depth: int = 0
     _noted: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -33,7 +40,11 @@ class Scan:
 
     def look_ahead(self) -> Scan:
         """A second pass from the piece's start, whose bad rows, counts and notes are dropped."""
-        return Scan(self.piece, self.source, parent=self)
+        return Scan(self.piece, self.source, parent=self, member_chunks=self.member_chunks)
+
+    def begin_member(self, name: str) -> None:
+        """The lines that follow are this file's."""
+        self.members.append((self.lines_outside + self.lines, name))
 
     @property
     def is_look_ahead(self) -> bool:

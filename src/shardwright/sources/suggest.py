@@ -20,6 +20,7 @@ from shardwright.job.source import Source
 from shardwright.job.units import counted, format_size
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.hub.names import names_a_hub_dataset
+from shardwright.sources.media import leaves_out_media
 from shardwright.sources.piece import Listing, Piece, SourceFile
 from shardwright.sources.reader import read_blocks, source_schema
 
@@ -73,14 +74,18 @@ def suggest_job(path: str, output: str, written_as: str | None = None, config: s
         raise JobError(f"--config is for a dataset on the Hub, and {public_url(path)} is a path")
     source = Source.model_validate({"hub": path, "config": config} if on_hub else {"paths": path})
     listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
+    if joins_files := not on_hub and leaves_out_media(listing.files, listing.left_out):
+        source = source.model_copy(update={"format": "files"})
+        listing = list_files(source, Path.cwd(), locate(output, Path.cwd()), lambda: None)
     filled = [file for file in listing.files if file.size]
     sample = _DataSample()
     for file in filled[:: max(1, len(filled) // _FILES_SAMPLED)][:_FILES_SAMPLED]:
         sample.read(file, source)
     schema = source_schema(sample.shape, source)
+    shown = _hub_source(source) if on_hub else _quoted(written_as or path)
     lines = [
         *_comments(_overview(listing, sample, schema)),
-        f"source: {_hub_source(source) if on_hub else _quoted(written_as or path)}",
+        f"source: {{paths: {shown}, format: files}}" if joins_files else f"source: {shown}",
         *_comments(_some([f"{place}: {note}" for place, note in listing.notes])),
         "",
         "# Steps run in order. Uncomment `steps:` and those that you want.",
@@ -114,7 +119,7 @@ def _overview(listing: Listing, sample: _DataSample, schema: pa.Schema) -> list[
     columns = [f"  {excerpt(column.name, 60)}: {excerpt(type_name(column.type), 100)}" for column in schema]
     left_out = [f"Left out: {name} ({reason})" for name, reason in listing.left_out.items()]
     return [
-        f"{counted(len(listing.files), 'file')}, {size}.",
+        f"{counted(sum(file.file_count for file in listing.files), 'file')}, {size}.",
         f"The first rows have {counted(len(schema), 'column')}{':' if columns else '.'}",
         *_some(columns),
         *_some(left_out),

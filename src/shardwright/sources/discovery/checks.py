@@ -219,7 +219,7 @@ def _same_files(files: Sequence[SourceFile], tick: Callable[[], None]) -> Notes:
             with suppress(OSError):  # Reading the file will report it.
                 status = os.stat(file.url)
                 identity = (status.st_dev, status.st_ino) if status.st_ino else identity
-        first = firsts.setdefault(identity, file)
+        first = firsts.setdefault((identity, file.globs), file)
         if first.url != file.url:
             yield (
                 file.name,

@@ -6,11 +6,13 @@ import fnmatch
 import re
 
 from shardwright.sources.discovery.table_formats import ICEBERG_METADATA
+from shardwright.sources.formats.archive import ARCHIVE
 from shardwright.sources.formats.detection import FORMAT_BY_ENDING, FORMAT_BY_NAME, endings
+from shardwright.sources.media import is_media
 
 _PROJECT_FILES = re.compile(
     r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|requirements|(md5|sha\d+)sums?|checksums?)"
-    r"(\.(txt|md|rst|cff))?",
+    r"(\.(txt|md|rst|cff))?|thumbs\.db|desktop\.ini",
     re.IGNORECASE,
 )
 _METADATA_FILES = re.compile(
@@ -34,7 +36,7 @@ _NEVER_DATA = {
 }
 _NEVER_DATA |= {"png", "jpg", "jpeg", "gif", "svg", "pdf", "crdownload", "incomplete", "swp"}
 # Beside other data, such a file is usually what that data was made from.
-_RAW = {"warc", "wet"}
+_RAW = {"warc", "wet", *ARCHIVE.endings}
 _TOOL_FOLDERS = {"_temporary", "_delta_log", "_spark_metadata", "__pycache__", "__MACOSX"}
 
 
@@ -51,13 +53,22 @@ def is_hidden(name: str, *, is_folder: bool, among_documents: bool) -> bool:
     if name.startswith("_"):
         if among_documents:
             return name in _TOOL_FOLDERS
-        return is_folder or endings(name)[0] not in FORMAT_BY_ENDING
+        return is_folder or not (endings(name)[0] in FORMAT_BY_ENDING or is_media(name))
     return name.startswith((".", "~$"))
 
 
 def _describes_data(folder: str, name: str) -> bool:
     return bool(
         _METADATA_FILES.fullmatch(name) or (folder.endswith("/metadata") and ICEBERG_METADATA.fullmatch(name))
+    )
+
+
+def is_only_media(paths: list[str]) -> bool:
+    """Whether they are mostly images, audio and the like, and none of the others could hold rows."""
+    others = [path for path in paths if not is_media(path)]
+    return 2 * len(others) <= len(paths) > 0 and all(
+        find_non_data([path], None, ending_given=False) or _describes_data(*path.rpartition("/")[::2])
+        for path in others
     )
 
 
@@ -77,7 +88,8 @@ def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -
 
     leave("not data", [path for path in paths if _PROJECT_FILES.fullmatch(path.rpartition("/")[2])])
     if not ending_given:
-        leave("not data", [path for path, ending in ending_of.items() if ending in _NEVER_DATA])
+        never = [path for path, ending in ending_of.items() if ending in _NEVER_DATA]
+        leave("not data", [path for path in never if option != "files" or not is_media(path)])
     described = [
         path
         for path, ending in ending_of.items()
@@ -100,7 +112,8 @@ def find_non_data(paths: list[str], option: str | None, *, ending_given: bool) -
         [path for path, ending in ending_of.items() if ending not in FORMAT_BY_ENDING and ending not in _RAW],
     )
     leave_unless_all(
-        "a crawl beside other data", [path for path, ending in ending_of.items() if ending in _RAW]
+        "a crawl or an archive beside other data",
+        [path for path, ending in ending_of.items() if ending in _RAW],
     )
     free_text = {ending for ending, format in FORMAT_BY_ENDING.items() if format.is_free_text}
     # Such a workbook is usually a code book, or what the other files were saved from.

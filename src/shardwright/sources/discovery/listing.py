@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import fnmatch
+import glob
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,21 +19,29 @@ from shardwright.job.model import locate
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
+from shardwright.sources.discovery.archive_paths import merged, split_archive_path, with_globs
 from shardwright.sources.discovery.auto_splits import split_by_names
+from shardwright.sources.discovery.bundles import bundled
 from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
-from shardwright.sources.discovery.exclusions import asks_for_documents, find_non_data, is_hidden
+from shardwright.sources.discovery.exclusions import (
+    asks_for_documents,
+    find_non_data,
+    is_hidden,
+    is_only_media,
+)
+from shardwright.sources.discovery.globs import WILDCARD, compile_segment, gives_ending
 from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
-from shardwright.sources.formats.detection import format_by_ending
+from shardwright.sources.formats.detection import format_by_ending, is_named_as_archive
 from shardwright.sources.hub.listing import list_hub_files
 from shardwright.sources.hub.names import names_a_hub_dataset
 from shardwright.sources.io.hub_requests import HUB_SCHEME
-from shardwright.sources.io.storage import is_http, is_remote
+from shardwright.sources.io.storage import is_http, is_remote, takes_threads
+from shardwright.sources.media import METADATA_NAMES, is_metadata, leaves_out_media
 from shardwright.sources.piece import Listing, SourceFile
 
-_WILDCARD = re.compile(r"[*?\[]")
-_ENDING = re.compile(r"(.*?)((?:\.\w+)+)")
+_CHECKS_AT_ONCE = 32
 
 
 def list_files(
@@ -51,6 +60,9 @@ def list_files(
     forget_listings()
     left_out: dict[str, str] = {}
     tables: dict[str, str] = {}
+    # The names of the files that each give one row, and the tables that describe them.
+    loose: set[str] = set()
+    metadata: list[SourceFile] = []
     saved: set[str] = set()
     splits: dict[str, dict[str, list[FoundFile]]] = {}
     for split, patterns in source.paths.items():
@@ -58,7 +70,11 @@ def list_files(
             search = _PathSearch(pattern, split, source, base, output, tick)
             for group, files in search.run():
                 entries = [FoundFile(file, search.searched) for file in files]
-                splits.setdefault(files[0].split, {}).setdefault(group, entries)
+                known = splits.setdefault(files[0].split, {}).setdefault(group, entries)
+                if known[0].file.globs != files[0].globs:
+                    known[0] = known[0]._replace(file=merged(known[0].file, files[0]))
+            loose |= search.loose
+            metadata += search.metadata
             left_out |= search.left_out
             tables |= search.tables
             saved |= search.saved
@@ -73,11 +89,20 @@ def list_files(
         for file in files:
             left_out.pop(file.name, None)
     notes += check_listing(found, tables, source, tick)
+    if not source.format and leaves_out_media(files, left_out):
+        note = "its rows were read, but not the files beside it. Set source.format: files to join them."
+        notes.append((files[0].name, note))
+    if loose:
+        files = bundled(files, loose, metadata)
     return Listing(files, dict(sorted(left_out.items())), notes, partition_keys(found))
 
 
 def has_changed(file: SourceFile, source: Source) -> bool:
     """Whether the file is gone, or has another size or stamp than when it was listed."""
+    if file.bundle:
+        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as pool:
+            each = pool.map if takes_threads(file, source) else map
+            return any(each(lambda one: has_changed(one, source), file.bundle.all_files))
     if file.url.startswith(HUB_SCHEME):
         return False  # Its address names a commit.
     tree, path = open_tree(file.url, source.storage_options)
@@ -99,7 +124,8 @@ class _PathSearch:
     def __init__(
         self, pattern: str, split: str, source: Source, base: Path, output: str, tick: Callable[[], None]
     ) -> None:
-        self._location = locate(pattern, base)
+        outer, self._glob = split_archive_path(pattern, lambda path: _is_folder(locate(path, base), source))
+        self._location = locate(outer, base)
         self._shown = public_url(pattern)
         self._split, self._source, self._tick = split, source, tick
         self._base = f"{base}/".replace("//", "/")
@@ -111,6 +137,11 @@ class _PathSearch:
         self._files: dict[str, Node] = {}
         self._datasets: dict[str, saved_datasets.Splits] = {}
         self._among_documents = False
+        # Whether each file gives one row, of its bytes.
+        self._is_loose = source.format == "files" and self._glob is None
+        self._metadata: dict[str, Node] = {}
+        self.loose: set[str] = set()
+        self.metadata: list[SourceFile] = []
         self.left_out: dict[str, str] = {}
         self.searched = self._searched(self._path.rpartition("/")[0], names_a_file=True)
         self._table_finder = TableFinder(self._tree)
@@ -142,9 +173,14 @@ class _PathSearch:
             ) from None
         if not self._files and not self._datasets:
             raise JobError(self._nothing_found())
+        is_loose = self._is_loose and not all(map(is_named_as_archive, self._files))
+        if is_loose:
+            self.metadata = [self._file(path, node, self._split) for path, node in self._metadata.items()]
         for path, node in self._files.items():
             file = self._file(path, node, self._split)
-            yield file.name, [file]
+            if is_loose:
+                self.loose.add(file.name)
+            yield file.name, [with_globs(file, (self._glob,)) if self._glob else file]
         for folder, splits in self._datasets.items():
             for split, found in self._chosen(folder, splits).items():
                 if found:
@@ -166,16 +202,19 @@ class _PathSearch:
         root = path
         if node is not None:
             self._walk(path, node, ())
-        elif wildcard := _WILDCARD.search(path):
+        elif wildcard := WILDCARD.search(path):
             root = path[: wildcard.start()].rpartition("/")[0]
             self._among_documents = asks_for_documents(path, self._source.format)
             if (node := tree.node(root or "/")) and node.is_folder:
                 self._match(root, node, path[len(root) :].lstrip("/").split("/"), ())
         self.searched = self._searched(root)
-        ending_given = self._among_documents or bool(_WILDCARD.search(path) and _ENDING.fullmatch(path))
-        for left, reason in find_non_data(
-            list(self._files), self._source.format, ending_given=ending_given
-        ).items():
+        ending_given = self._among_documents or gives_ending(path)
+        if not (self._source.format or self._datasets) and is_only_media(list(self._files)):
+            self._is_loose = True
+        if self._is_loose:
+            self._files = {path: node for path, node in self._files.items() if not is_metadata(path)}
+        option = "files" if self._is_loose else self._source.format
+        for left, reason in find_non_data(list(self._files), option, ending_given=ending_given).items():
             del self._files[left]
             self._leave_out(left, reason)
         for folder, kind in self._table_finder.tables_of(self._files, root).items():
@@ -211,8 +250,17 @@ class _PathSearch:
         else:
             children = self._tree.children(folder, deep=deep)
             self._table_finder.see(folder, children)
+            self._see_metadata(folder, children)
             return children
         return None
+
+    def _see_metadata(self, folder: str, children: dict[str, Node]) -> None:
+        names = [name for name in METADATA_NAMES if name in children and not children[name].is_folder]
+        if self._is_loose and len(names) > 1:
+            raise JobError(
+                f"{printable(self._name(folder))} has both {' and '.join(names)}. Keep one of them."
+            )
+        self._metadata |= {f"{folder}/{name}": children[name] for name in names}
 
     def _walk(self, folder: str, node: Node, above: tuple[str, ...]) -> None:
         """Take all that is below a folder. `above` is empty for one that the job's path itself matched."""
@@ -284,7 +332,7 @@ class _PathSearch:
             hidden_too = segment.startswith((".", "_"))
             matched = [
                 name
-                for name in filter(_compile(segment).match, children)
+                for name in filter(compile_segment(segment).match, children)
                 if (children[name].is_folder or not rest)
                 and (hidden_too or self._is_visible(folder, name, children[name]))
             ]
@@ -346,9 +394,13 @@ class _PathSearch:
         return f"source {self._shown}{place} matches no data file. Left out: {printable(some)}. {advice}"
 
 
-def _compile(segment: str) -> re.Pattern[str]:
-    """The regex for one segment of a glob. Its file ending matches in either case."""
-    if not (parts := _ENDING.fullmatch(segment)):
-        return re.compile(fnmatch.translate(segment))
-    either_case = "".join(f"[{char.lower()}{char.upper()}]" if char.isalpha() else char for char in parts[2])
-    return re.compile(fnmatch.translate(parts[1] + either_case))
+def _is_folder(location: str, source: Source) -> bool:
+    """For one that is named like an archive, as the folder that it was unpacked to may be."""
+    if is_http(location):
+        return True  # The server decides what such a path means.
+    tree, path = open_tree(location, source.storage_options)
+    if WILDCARD.search(path) and not is_remote(location):
+        return any(map(os.path.isdir, [path, *glob.iglob(path)]))
+    with suppress(OSError):  # Listing it will report that.
+        return bool((node := tree.node(path)) and node.is_folder)
+    return False

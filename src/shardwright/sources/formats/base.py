@@ -6,9 +6,9 @@ Listing files imports every format's module, so each imports pyarrow and numpy o
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from shardwright.sources.io.storage import read_line_range
@@ -83,6 +83,22 @@ class Format(ABC):
         from shardwright.sources.io.lines import read_lines
 
         return sum(len(lines.ends) for lines in read_lines(content.piece_chunks(scan), scan))
+
+
+def cut_by_sizes(file: SourceFile, sizes: Sequence[int], shard_size: int) -> list[Piece]:
+    """Runs of a file's row groups, members or the like, which have these sizes. None if one run holds all."""
+    offsets = [0, *accumulate(sizes)]
+    edges = [0]
+    for number in range(1, len(sizes)):
+        if offsets[number + 1] - offsets[edges[-1]] > shard_size:
+            edges.append(number)
+    if len(edges) == 1:
+        return []
+    shares = [file.size * offset // offsets[-1] for offset in offsets]
+    return [
+        Piece(file, index, len(edges), start, stop, shares[stop] - shares[start])
+        for index, (start, stop) in enumerate(pairwise([*edges, len(sizes)]))
+    ]
 
 
 def cut_by_bytes(file: SourceFile, shard_size: int) -> list[Piece]:

@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 
 from shardwright.errors import BadFile
 from shardwright.job.source import FORMATS
+from shardwright.sources.formats.archive import ARCHIVE
 from shardwright.sources.formats.base import Format
 
 COMPRESSED_ENDINGS = {"gz", "gzip", "bgz", "zst", "zstd", "bz2", "xz"}
@@ -15,15 +16,13 @@ FORMAT_BY_NAME: dict[str, Format] = {
     name: resolve_name(f"shardwright.sources.formats.{path}")(name) for name, path in FORMATS.items()
 }
 FORMAT_BY_ENDING = {ending: format for format in FORMAT_BY_NAME.values() for ending in format.endings}
-_BINARY_FORMATS = [format for format in FORMAT_BY_NAME.values() if format.is_binary]
-_TEXT_FORMATS = [format for format in FORMAT_BY_NAME.values() if not format.is_binary]
+_BINARY_FORMATS = [format for format in FORMAT_BY_NAME.values() if format.is_binary] + [ARCHIVE]
+_TEXT_FORMATS = [format for format in FORMAT_BY_NAME.values() if not (format.is_binary or format.is_opaque)]
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid ")
 _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.IGNORECASE)
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _UNSUPPORTED = {
-    "a zip archive": re.compile(rb"PK\x03\x04"),
-    "a tar archive": re.compile(rb".{257}ustar(\x0000|  \x00)", re.DOTALL),
     "a 7z archive": re.compile(rb"7z\xbc\xaf"),
     "compressed with LZ4": re.compile(rb"\x04\x22\x4d\x18"),
 }
@@ -45,6 +44,10 @@ def _endings(suffixes: str) -> tuple[str, bool]:
 
 def format_by_ending(name: str) -> Format | None:
     return FORMAT_BY_ENDING.get(endings(name)[0])
+
+
+def is_named_as_archive(name: str) -> bool:
+    return endings(name)[0] in ARCHIVE.endings
 
 
 def binary_format(head: bytes, named: Format | None) -> Format | None:

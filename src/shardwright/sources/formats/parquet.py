@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
-
-from shardwright.sources.formats.base import Blocks, Content, Format
+from shardwright.sources.formats.base import Blocks, Content, Format, cut_by_sizes
 from shardwright.sources.piece import Piece
 from shardwright.sources.scan import Scan
 
@@ -20,19 +18,7 @@ class Parquet(Format):
     def cut(self, content: Content, scan: Scan, shard_size: int) -> list[Piece]:
         if not content.as_stored:
             return []
-        file, sizes = scan.piece.file, [size for _, size in _row_groups(content, scan)]
-        offsets = [0, *accumulate(sizes)]
-        edges = [0]
-        for group in range(1, len(sizes)):
-            if offsets[group + 1] - offsets[edges[-1]] > shard_size:
-                edges.append(group)
-        if len(edges) == 1:
-            return []
-        shares = [file.size * offset // max(1, offsets[-1]) for offset in offsets[:-1]] + [file.size]
-        return [
-            Piece(file, index, len(edges), start, stop, shares[stop] - shares[start])
-            for index, (start, stop) in enumerate(pairwise([*edges, len(sizes)]))
-        ]
+        return cut_by_sizes(scan.piece.file, [size for _, size in _row_groups(content, scan)], shard_size)
 
     def read(self, content: Content, scan: Scan) -> Blocks:
         from shardwright.sources.formats.columnar import read_columnar

@@ -76,6 +76,19 @@ def read_stored(file: SourceFile, source: Source, start: int = 0, stop: int | No
             yield from _fetch_ahead(filesystem, path, offset, min(offset + limits.HEAD_BYTES, file.size))
 
 
+def read_whole(file: SourceFile, source: Source) -> bytes:
+    """For a small file."""
+    if is_remote(file.url):
+        return b"".join(read_stored(file, source))
+    with _failures_explained(file), open(file.url, "rb", buffering=0) as handle:
+        return handle.read(file.size + 1)
+
+
+def takes_threads(file: SourceFile, source: Source) -> bool:
+    """Whether several requests may be under way to its store. SFTP and FTP have one connection."""
+    return is_remote(file.url) and bool(_filesystem_of(file, source)[0].async_impl)
+
+
 def read_line_range(scan: Scan, mark_size: int) -> Iterator[bytes]:
     """The whole lines that start within a piece's range of bytes, without the byte order mark."""
     piece = scan.piece
