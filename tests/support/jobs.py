@@ -21,7 +21,8 @@ class PicklingExecutor:
             try:
                 outcome = pickle.loads(pickle.dumps(task)).run(Heartbeat(), RetryHints())
             except sw.ShardwrightError as error:
-                outcome = error
+                # Once Dask is imported, these are pickled too, and a stand-in's errors cannot be.
+                outcome, error.__cause__, error.__context__ = error, None, None
             done(task, pickle.loads(pickle.dumps(outcome)))
 
     def close(self):
