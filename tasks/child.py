@@ -22,7 +22,7 @@ from shardwright.tasks.messages import FRAME_LENGTH, LOG_MARK, Returned, encodab
 
 # Ignored by default, so it is harmless before the handler is in place.
 STACK_SIGNAL = signal.SIGURG
-_CHATTY_LIBRARIES = ("aiobotocore", "botocore", "httpx", "httpx2", "numexpr", "urllib3")
+_CHATTY_LIBRARIES = ("aiobotocore", "botocore", "fsspec", "httpx", "httpx2", "numexpr", "urllib3")
 
 
 class _ImportTicker:

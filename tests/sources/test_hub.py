@@ -288,6 +288,12 @@ def test_option_of_the_job_outranks_the_cards_and_an_unknown_one_is_noted(hub):
     assert rows_of("out") == [{"x|y": "1|2", "z": 3}]
 
 
+def test_card_argument_that_holds_itself_is_only_noted(hub):
+    readme = "---\nconfigs:\n- config_name: a\n  names: &all [*all]\n---\n"
+    hub.push(NAME, {"README.md": readme, "a.jsonl": lines(1)})
+    assert "its card sets 'names', which was not applied" in build(job()).notes[0]
+
+
 def test_init_writes_a_job_that_runs(hub, project):
     hub.push(NAME, {"train.jsonl": lines(1), "test.jsonl": lines(2)})
     project.write("job.yaml", suggest_job(NAME, "out"))

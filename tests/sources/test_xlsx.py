@@ -115,6 +115,13 @@ def test_values_keep_what_the_sheet_shows(tmp_path):
     ]
 
 
+def test_number_stored_as_text_among_numbers_is_noted_until_the_type_is_given(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [["n"], [1], ["2"]])
+    assert "numbers, such as 2, are stored as text" in load(path).notes[0]
+    declared = load(path, types={"n": "int64"})
+    assert (declared.rows, declared.notes) == ([{"n": 1}, {"n": 2}], [])
+
+
 COLUMNS = [
     st.integers(-(10**14), 10**14),
     st.integers(-(10**9), 10**9).map(lambda number: number / 64),

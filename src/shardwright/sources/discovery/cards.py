@@ -93,11 +93,17 @@ def choose_config(configs: dict[str, dict[str, Any]], wanted: str | None, datase
         folder and f"{folder}/",
         _patterns(entry, dataset),
         {
-            str(key): value
+            str(key): value if _is_flat(value) else {}
             for key, value in configs[name].items()
             if key not in _DESCRIPTIVE and key not in _Entry.__struct_fields__
         },
     )
+
+
+def _is_flat(value: object) -> bool:
+    """No option takes more. YAML's aliases can make a nested value endless, and a ledger stores it."""
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(item, str | int | None) for item in items)
 
 
 def _no_such_config(dataset: str, wanted: str | None, names: list[str]) -> JobError:

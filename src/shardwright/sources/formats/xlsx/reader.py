@@ -21,6 +21,7 @@ from shardwright.sources.formats.base import Content
 from shardwright.sources.formats.columnar import open_columnar
 from shardwright.sources.formats.csv.cells import CellBlock, ParsedCells
 from shardwright.sources.formats.csv.layout import find_layout
+from shardwright.sources.formats.csv.numbers import NUMBER
 from shardwright.sources.formats.xlsx.sheets import AS_SPELT, Cell, SheetRow, read_sheet
 from shardwright.sources.scan import Scan
 
@@ -105,9 +106,8 @@ class _Table:
         self._header = top.cells if has_header else {}
         used = sorted({column for row in sample for column in row.cells}) or [0]
         self._first = used[0]
-        self._dated: set[str] = set()
-        # The start of each column's first cell that is no date.
-        self._first_others: dict[str, str] = {}
+        # Each column's first cell of each sort, for notes.
+        self._first_cells: dict[str, dict[str, Cell]] = {}
         if names := scan.source.options.names:
             if has_header and (width := max(top.cells) - self._first + 1) != len(names):
                 cause = f"the header has {counted(width, 'cell')}, and source.options.names has {len(names)}"
@@ -147,21 +147,29 @@ class _Table:
                 cells = [row.cells.get(column) for row in rows]
                 columns[name] = pa.array([cell and cell.text for cell in cells], pa.string())
                 kinds[name] = [cell and cell.kind for cell in cells]
-                self._note_dates_as_text(name, cells)
+                self._note_mixed_kinds(name, cells)
         lines = np.array([row.number for row in rows], np.int64)
         return _SheetBlock(columns, lines, lambda index: _as_line(rows[index]), kinds)
 
-    def _note_dates_as_text(self, name: str, cells: list[Cell | None]) -> None:
+    def _note_mixed_kinds(self, name: str, cells: list[Cell | None]) -> None:
+        """Words among numbers get the note that they get in a CSV file. These mixtures only a sheet has."""
+        first = self._first_cells.setdefault(name, {})
         for cell in filter(None, cells):
-            if cell.kind in CELL_TIME_TYPES:
-                self._dated.add(name)
-            elif name not in self._first_others:
-                self._first_others[name] = excerpt(cell.text, 40)
-        if name in self._dated and name in self._first_others and name not in self._scan.source.types:
+            first.setdefault("date" if cell.kind in CELL_TIME_TYPES else "no date", cell)
+            if len(cell.text) < _SAMPLE_CHARACTERS and NUMBER.fullmatch(cell.text):
+                first.setdefault("number" if cell.kind == AS_SPELT else "number as text", cell)
+        if name in self._scan.source.types:
+            return
+        if "date" in first and "no date" in first:
             self._scan.note(
                 f"the column {excerpt(name)!r} holds dates, but was read as text because of cells such as "
-                f"{self._first_others[name]!r}. Correct them, or give its type in source.types: string keeps "
-                "them, and date32 or timestamp[us] makes their rows bad rows."
+                f"{excerpt(first['no date'].text, 40)!r}. Correct them, or give its type in source.types: "
+                "string keeps them, and date32 or timestamp[us] makes their rows bad rows."
+            )
+        elif "number" in first and "number as text" in first:
+            self._scan.note(
+                f"the column {excerpt(name)!r} was read as text, since some of its numbers, such as "
+                f"{first['number as text'].text}, are stored as text. Give its type in source.types."
             )
 
 
