@@ -12,8 +12,7 @@ from shardwright.coordinator.plan import Plan, make_plan
 from shardwright.coordinator.result import RunResult
 from shardwright.coordinator.watching import watched
 from shardwright.job.model import Job
-from shardwright.steps.base import Step
-from shardwright.steps.registry import check_steps
+from shardwright.steps.registry import JobSteps, check_steps
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -41,7 +40,7 @@ class Run:
         self.outcome: RunResult | Exception | None = None
         self._began = time.monotonic()
         # Once they have been checked. Making them again would load their tokenizers again.
-        self._steps: list[Step] | None = None
+        self._steps: JobSteps | None = None
         self._workers: LocalWorkers | None = None
 
     @property

@@ -17,6 +17,10 @@ _ADVICE = {
     "stalled": "If the work is only slow, raise run.stall_timeout or lower the step's batch_size.",
     "timed out": "Raise run.timeout, or lower run.shard_size.",
 }
+_ENDLESS_ADVICE = (
+    "The generator was still yielding. If it has no end, let it yield one pass, and read the cache with "
+    "ds.repeat(None). Otherwise raise run.timeout, or divide its work with source.shards."
+)
 
 
 class Attempts:
@@ -64,7 +68,13 @@ class Attempts:
         # Halving a batch that hangs would cost a stall_timeout for each step of the search.
         traceable = at.size > 0 and (ending.how == "died" or (ending.how == "stalled" and at.size == 1))
         advice = _ADVICE.get(ending.how, "")
-        if traceable and self._limits.skips_bad_rows:
+        if (
+            self._task.calls_generator
+            and ending.how == "timed out"
+            and ending.silent < self._limits.timeout / 2
+        ):
+            advice = _ENDLESS_ADVICE  # Another attempt would only fill the disk again.
+        elif traceable and self._limits.skips_bad_rows:
             self._failures[rows] += 1
             # One failure alone never condemns a row: it may have been a kill from outside.
             if self._failures[rows] > max(1, retries):

@@ -172,7 +172,8 @@ class BatchExecutor(ABC):
 
 def _pack(task: Task) -> PackedTask:
     activities = {phase: encodable(text) for phase, text in task.activities().items()}
-    return PackedTask(pickle.dumps(task), encodable(task.label), task.line_remark, activities)
+    label = encodable(task.label)
+    return PackedTask(pickle.dumps(task), label, task.line_remark, activities, task.calls_generator)
 
 
 def _describe_failure(reason: str, error: ShardwrightError) -> str:

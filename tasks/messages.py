@@ -41,6 +41,7 @@ class PackedTask(msgspec.Struct):
     label: str
     line_remark: str
     activities: dict[int, str]
+    calls_generator: bool = False
 
     def activity(self, at: Position) -> str:
         return self.activities.get(at.phase) or self.activities[STARTING]
@@ -115,6 +116,8 @@ class Ended(msgspec.Struct):
     cause: str
     at: Position
     stack: str = ""
+    # Seconds since its last progress.
+    silent: float = 0
 
 
 def encodable(text: str) -> str:

@@ -152,7 +152,7 @@ class Child:
             return Ended("stalled", cause, at, self._ask_stack())
         if seconds > limits.timeout:
             cause = f"timed out after {format_duration(limits.timeout)} (run.timeout)"
-            return Ended("timed out", cause, at, self._ask_stack())
+            return Ended("timed out", cause, at, self._ask_stack(), silent)
         if limits.memory and (used := sum(map(_memory, [self._usage, *self._descendants]))) > limits.memory:
             cause = (
                 f"used {format_size(used)} of memory, past run.memory_limit of {format_size(limits.memory)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +15,10 @@ from shardwright.display.progress import show_progress
 from shardwright.errors import JobError, printable_lines
 from shardwright.flows.launch import build_directly, handle_signals, run_job
 from shardwright.flows.run import Run
+from shardwright.generators.listing import list_generated
 from shardwright.job.loading import load_job
-from shardwright.job.model import locate
+from shardwright.job.model import Job, locate
+from shardwright.job.python_sources import InMemory, spell_out_source
 from shardwright.job.secrets import public_url
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ def run(
 
 
 def load_dataset(
-    source: PathLike | Sequence[PathLike] | Mapping[str, Any],
+    source: Any,
     split: str | None = None,
     cache_dir: PathLike | None = None,
     *,
@@ -60,20 +62,17 @@ def load_dataset(
 ) -> Dataset:
     """Build a cache of `source` with no steps, unless it is up to date, and open it.
 
-    `source` is what a job's `source` takes, or a mapping from split to paths. "owner/name" is a dataset
-    on the Hugging Face Hub if no such path exists. Each source has its own cache below `cache_dir`,
-    which defaults to $SHARDWRIGHT_CACHE and then to ~/.cache/shardwright.
+    `source` is what a job's `source` takes, such as paths, a generator function, a list of dicts, a data
+    frame or a dataset; or a mapping from split to paths or data. "owner/name" is a dataset on the Hugging
+    Face Hub if no such path exists. Each source has its own cache below `cache_dir`, which defaults to
+    $SHARDWRIGHT_CACHE and then to ~/.cache/shardwright.
     """
     from shardwright.reading.opening import open_dataset
 
     source = _spelt_out(source, config, revision)
-    job = load_job({"name": "load_dataset", "source": source, "output": "unknown"})
-    paths = {
-        name: [public_url(locate(path, job.base)) for path in paths]
-        for name, paths in job.source.paths.items()
-    }
-    name = digest(paths, job.source.model_dump(exclude={"paths", "storage_options"}))[:16]
-    output = f"{os.fspath(cache_dir or _cache_home())}/{name}"
+    home = os.fspath(cache_dir or _cache_home())
+    job = load_job({"name": "load_dataset", "source": source, "output": home})
+    output = f"{home}/{_cache_name(job)}"
     job = load_job({"name": job.name, "source": source, "output": output, "run": {"direct": True}})
     with handle_signals(), closing(Run(job)) as this, show_progress(this.monitor, _logged):
         result = build_directly(this)
@@ -89,12 +88,28 @@ def _spelt_out(source: object, config: str | None, revision: str | None) -> dict
     from shardwright.sources.hub.names import names_a_hub_dataset
 
     given = {key: value for key, value in (("config", config), ("revision", revision)) if value is not None}
-    if isinstance(source, Mapping) and ("paths" in source or "hub" in source):
+    source = spell_out_source(source)
+    if isinstance(source, Mapping) and (
+        not source.keys().isdisjoint({"paths", "hub", "generator"})
+        or isinstance(source.get("data"), InMemory)
+    ):
         return {**source, **given}
     if isinstance(source, str) and names_a_hub_dataset(source, is_expected=bool(given)):
         return {"hub": source, **given}
     paths = dict(source) if isinstance(source, Mapping) else source
     return {"paths": paths, **given, **({"splits": "auto"} if config else {})}
+
+
+def _cache_name(job: Job) -> str:
+    places = {
+        split: [public_url(locate(path, job.base)) for path in paths]
+        for split, paths in job.source.paths.items()
+    }
+    if job.source.is_generated:
+        # Only the first shard counts, so that shards which are added later find the others built.
+        for file in list_generated(job, lambda: None).files:
+            places.setdefault(file.split, [file.stamp])
+    return digest(places, job.source.model_dump(exclude={"paths", "storage_options"}))[:16]
 
 
 def _cache_home() -> Path:

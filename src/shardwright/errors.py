@@ -69,6 +69,10 @@ class CodeError(DataError):
     """A step raised on these rows. Unlike other faults in the data, it may pass on another attempt."""
 
 
+class GeneratorError(BadFile, CodeError):
+    """The user's generator raised. It cannot go on past that row, but another call may."""
+
+
 class TransientError(DataError):
     """An attempt met a failed read or write, or an error that nobody foresaw. The next one may not."""
 
@@ -78,12 +82,18 @@ def is_own_frame(filename: str) -> bool:
     return filename.startswith((_PACKAGE_FOLDER, "<frozen ")) or filename.endswith("importlib/__init__.py")
 
 
+def is_generated(file: str) -> bool:
+    """Whether this names a shard of a generator or of data in memory, which has rows and no lines."""
+    return file.startswith("<")
+
+
 def describe_place(file: str, line: int | None, last_line: int | None = None) -> str:
     """`a.jsonl, line 3`, or `a.jsonl, lines 3 to 9`."""
     file = printable(file)
     if line is None:
         return file
-    lines = f"line {line}" if last_line in (None, line) else f"lines {line} to {last_line}"
+    unit = "row" if is_generated(file) else "line"
+    lines = f"{unit} {line}" if last_line in (None, line) else f"{unit}s {line} to {last_line}"
     return f"{file}, {lines}" if file else lines
 
 

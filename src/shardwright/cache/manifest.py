@@ -90,6 +90,25 @@ class StepReport(msgspec.Struct):
     rejected: int = 0
     counts: dict[str, int] = {}
     details: dict[str, Any] = {}
+    # Of a named source's own step.
+    source: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.source}: {self.step}" if self.source else self.step
+
+
+class SourceReport(msgspec.Struct):
+    """One named source. `rows` and `tokens` are what it gave to the output, or to `pack` if the job packs."""
+
+    name: str
+    files: int = 0
+    bytes_read: int = 0
+    rows_read: int = 0
+    rows_rejected: int = 0
+    rows: int = 0
+    # In `input_ids`.
+    tokens: int = 0
 
 
 class Rejects(msgspec.Struct):
@@ -124,6 +143,7 @@ class Report(msgspec.Struct):
     counts: dict[str, int] = {}
     notes: list[str] = []
     rejects: list[Rejects] = []
+    sources: list[SourceReport] = []
     # The commit of each dataset that was read from the Hub.
     hub_commits: dict[str, str] = {}
 

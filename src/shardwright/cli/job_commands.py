@@ -63,19 +63,25 @@ def plan(
     from shardwright.display.summary import aligned
     from shardwright.job.loading import load_job
     from shardwright.job.units import counted
+    from shardwright.steps.registry import JobSteps
 
     loaded = load_job(job, overrides or ())
     monitor = Monitor(loaded.redact)
 
-    def look() -> tuple[Forecast, list[str]]:
+    def look() -> tuple[Forecast, JobSteps]:
         made = make_plan(loaded, monitor, force=force, retry_rejects=retry_rejects)
         if left_out := made.describe_left_out():
             say(left_out)
         for note in condense(made.listing.notes):
             say(loaded.redact(note))
-        return forecast(made, monitor), [step.label for step in made.steps]
+        return forecast(made, monitor), made.steps
 
-    found, labels = watched(look, monitor, loaded.run.stall_timeout)
+    found, job_steps = watched(look, monitor, loaded.run.stall_timeout)
+    to_run = [
+        (f"{name}: " * bool(name), index, job_steps.of_sources.get(name, job_steps)[index].label, shards)
+        for name, own in [*found.source_steps.items(), ("", found.steps)]
+        for index, shards in own.items()
+    ]
     count = len(found.to_build)
     if as_json:
         shards = {"total": found.total, "to_build": count, "reused": found.total - count}
@@ -85,7 +91,7 @@ def plan(
                 "shards": shards,
                 "up_to_date": found.up_to_date,
                 "build": reasons,
-                "steps": [labels[index] for index in found.steps],
+                "steps": [source + label for source, _, label, _ in to_run],
                 "removed": found.removed_files,
             }
         )
@@ -99,10 +105,10 @@ def plan(
         print(f"  and {len(listed) - _SHARDS_LISTED:,} more, which --json lists")
     steps = [
         (
-            f"step {index + 1} ({labels[index]})",
+            f"{source}step {index + 1} ({label})",
             f"on {counted(n, 'shard') if n else 'the shards whose rows change'}",
         )
-        for index, n in found.steps.items()
+        for source, index, label, n in to_run
     ]
     print_lines(["steps that will run:", *aligned(steps)] if steps else [])
     print_lines(filter(None, [found.remark]))
@@ -130,7 +136,9 @@ def preview(
 
 
 def init(
-    source: Annotated[str, Parameter(help="A file, folder, glob or URL, or owner/name on the Hub.")],
+    source: Annotated[
+        str, Parameter(help="A file, folder, glob, URL, Hub owner/name or generator file.py:name.")
+    ],
     /,
     *,
     output: Annotated[str, Parameter(name=["-o", "--output"], help="The job file to write.")] = "job.yaml",
@@ -140,6 +148,7 @@ def init(
     """Write a commented job file from a look at the data."""
     from shardwright.coordinator.monitor import Monitor
     from shardwright.coordinator.watching import watched
+    from shardwright.generators.suggest import names_a_generator, suggest_generator_job
     from shardwright.job.secrets import public_url
     from shardwright.sources.suggest import suggest_job
 
@@ -150,7 +159,10 @@ def init(
     written_as = source if stays else os.path.relpath(source, target.parent)
     monitor = Monitor(public_url)
     monitor.begin("looking at the source")
-    text = watched(lambda: suggest_job(source, f"cache/{target.stem}", written_as, config), monitor, 120)
+    if names_a_generator(source):
+        text = suggest_generator_job(source, f"cache/{target.stem}", written_as)
+    else:
+        text = watched(lambda: suggest_job(source, f"cache/{target.stem}", written_as, config), monitor, 120)
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_text(text, encoding="utf-8")
     say(f"wrote {output}. Next: `shardwright preview {output}`, then `shardwright run {output}`.")

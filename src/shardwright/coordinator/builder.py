@@ -6,20 +6,26 @@ import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 from shardwright.cache.damage import DamagedFile
 from shardwright.cache.layout import digest, record_path
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
+from shardwright.coordinator import joining
 from shardwright.coordinator.comparing import compare
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure, piece_key
+from shardwright.coordinator.inventory import Inventory
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, list_source
 from shardwright.coordinator.reject_limits import PastLimit, TooManyRejects, keys_with_rejects
+from shardwright.coordinator.rounds import Rounds, run_rounds, together
 from shardwright.coordinator.settling import UNIT_STRIDE, Settling
 from shardwright.coordinator.units import Shard, Unit
-from shardwright.errors import DataError, JobError, ShardwrightError, describe_place
+from shardwright.errors import DataError, JobError, ShardwrightError, StepError, describe_place
 from shardwright.job.units import counted
 from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFeed
+from shardwright.shard.generated_feed import GeneratedFeed
+from shardwright.shard.joining import Join
 from shardwright.shard.records import BUILD_VERSION, Record, without_checksums
 from shardwright.shard.sink import read_lines
 from shardwright.shard.stages import Stage
@@ -29,42 +35,90 @@ from shardwright.steps.base import CarryOverStep, GlobalFilter, Row, ShardHashes
 
 
 class Builder:
-    def __init__(self, plan: Plan, executor: Executor, monitor: Monitor, max_rows: int | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        executor: Executor,
+        monitor: Monitor,
+        max_rows: int | None = None,
+        inventory: Inventory | None = None,
+    ) -> None:
         self.plan = plan
-        self.dispatcher = Dispatcher(plan, executor, monitor)
+        self.dispatcher = Dispatcher(plan, executor, monitor, inventory)
+        # Each named source is built as a job of its own, whose shards this one then takes over.
+        self.sources = {
+            name: Builder(own, executor, monitor, max_rows, self.dispatcher.inventory)
+            for name, own in plan.sources.items()
+        }
+        self.stages_done = 0
+        self.notes: joining.Notes = []
         self.shards: list[Shard] = []
         # Of the stage under way.
         self.units: list[Unit] = []
         # For the report: where each column first needed JSON, and what each global filter found.
         self.json_causes: dict[str, tuple[Shard, int]] = {}
         self.details: dict[int, dict[str, object]] = {}
-        self._executor, self._monitor = executor, monitor
-        self._max_rows = max_rows
+        self._monitor, self._max_rows = monitor, max_rows
         # Of the stages before.
         self._keys_with_rejects: list[str] = []
 
     def run_stage(self, stage: Stage) -> None:
         """Give each shard its record of this stage. The stages must be run in the plan's order."""
         try:
-            try:
-                if stage.is_first:
-                    self._read_source(stage)
-                else:
-                    self.units = self._later_units(self.plan.stages[self.plan.stages.index(stage) - 1], stage)
-                    self._build_units(stage)
-                if stage.barrier and isinstance(step := stage.barrier[1], CarryOverStep):
-                    self._carry_over(stage, stage.barrier[0], step)
-            except ShardFailure as failure:
-                self.dispatcher.raise_located(failure)
-            except PastLimit as past:
-                raise TooManyRejects(
-                    past, [*self._keys_with_rejects, *keys_with_rejects(self.units)]
-                ) from None
+            run_rounds(self._stage_rounds(stage), self.dispatcher.execute)
         except ShardwrightError as error:
             raise self._with_kept(error) from None
 
+    @property
+    def parts(self) -> list[Builder]:
+        """The builders of the named sources, and then this one."""
+        return [*self.sources.values(), self]
+
+    def records_of(self, shard: Shard) -> list[Record]:
+        """Those of this builder's own stages, since a source's steps and the job's each count from 0."""
+        if self.plan.job.source_name:
+            return shard.records[: shard.source_stages]
+        return shard.records[shard.source_stages :]
+
+    def _stage_rounds(self, stage: Stage) -> Rounds:
+        try:
+            if stage.is_first:
+                yield from self._read_source(stage)
+            else:
+                if stage.follows_sources:
+                    yield from self._build_sources()
+                self.units = self._later_units(stage)
+                yield from self._build_units(stage)
+            if stage.barrier and isinstance(step := stage.barrier[1], CarryOverStep):
+                yield from self._carry_over(stage, stage.barrier[0], step)
+        except ShardFailure as failure:
+            self.dispatcher.raise_located(failure)
+        except PastLimit as past:
+            raise TooManyRejects(past, [*self._keys_with_rejects, *keys_with_rejects(self.units)]) from None
+        self.stages_done += 1
+
+    def _build_sources(self) -> Rounds:
+        yield from together([own._all_stages() for own in self.sources.values()])
+        plans = {name: own.plan for name, own in self.sources.items()}
+        if any(own is not self.plan.sources[name] for name, own in plans.items()):
+            self.plan = self.dispatcher.plan = dataclasses.replace(self.plan, sources=plans)
+        for name, own in self.sources.items():
+            for shard in own.shards:
+                shard.source, shard.source_stages = name, len(shard.records)
+            self.shards += own.shards
+            self._keys_with_rejects += own._keys_with_rejects
+
+    def _all_stages(self) -> Rounds:
+        """Of a named source."""
+        try:
+            for stage in self.plan.stages:
+                yield from self._stage_rounds(stage)
+        except (JobError, StepError) as error:
+            raise type(error)(f"sources.{self.plan.job.source_name}: {error}") from None
+
     def _with_kept(self, error: ShardwrightError) -> ShardwrightError:
-        finished = {unit.shard for unit in self.units if unit.record and unit.record.complete}
+        units = self.units or [unit for own in self.sources.values() for unit in own.units]
+        finished = {unit.shard for unit in units if unit.record and unit.record.complete}
         if finished and not isinstance(error, JobError | DamagedFile | TooManyRejects):
             kept = f"{counted(len(finished), 'finished shard')} {'is' if len(finished) == 1 else 'are'} kept."
             if not isinstance(error, DataError):
@@ -72,20 +126,22 @@ class Builder:
             error.advice = f"{error.advice} {kept}".lstrip()
         return error
 
-    def _read_source(self, stage: Stage) -> None:
+    def _read_source(self, stage: Stage) -> Rounds:
         """A file that changes while it is read leads to a new plan, as often as `retries` allows."""
         for replans_left in range(self.plan.job.run.retries, -1, -1):
             try:
                 self._make_shards()
                 self.units = self._source_units(stage)
-                return self._build_units(stage)
+                yield from self._build_units(stage)
+                return
             except ShardFailure as failure:
                 if not isinstance(change := failure.error, SourceChanged):
                     raise
             if replans_left:
                 self._monitor.warn(f"{change}: planning again")
                 self.plan = dataclasses.replace(self.plan, listing=list_source(self.plan.job, self._monitor))
-                self.dispatcher = Dispatcher(self.plan, self._executor, self._monitor)
+                self.dispatcher.plan = self.plan
+                self.dispatcher.inventory.list_work()
         raise ShardwrightError(f"{change}. Run the job again when it is complete.")
 
     def _make_shards(self) -> None:
@@ -98,11 +154,12 @@ class Builder:
                     shard.piece = dataclasses.replace(shard.piece, lines_before=lines)
 
     def _source_units(self, stage: Stage) -> list[Unit]:
+        feed = GeneratedFeed if self.plan.job.source.is_generated else SourceFeed
         return [
             Unit(
                 shard,
                 digest(stage.key, piece_key(self.plan, piece)),
-                SourceFeed(piece, self.plan.portable_source, self._max_rows),
+                feed(piece, self.plan.portable_source, self._max_rows),
                 digest(stage.released_key, piece_key(self.plan, piece)),
                 piece_key(self.plan, piece),
             )
@@ -110,9 +167,14 @@ class Builder:
             if (piece := shard.piece)
         ]
 
-    def _later_units(self, before: Stage, stage: Stage) -> list[Unit]:
-        assert before.barrier is not None
-        index, barrier = before.barrier
+    def _later_units(self, stage: Stage) -> list[Unit]:
+        before = stage if stage.follows_sources else self.plan.stages[self.plan.stages.index(stage) - 1]
+        index, barrier = (before is not stage and before.barrier) or (-1, None)
+        joins: dict[str, Join] = {}
+        if stage.follows_sources:
+            joins = joining.first_joins(stage, self.shards, self.notes)
+        elif before.follows_sources:
+            joins = joining.later_joins(before, self.shards, self.notes)
         removed = (
             self._compare(index, barrier) if isinstance(barrier, GlobalFilter) else [None] * len(self.shards)
         )
@@ -124,17 +186,28 @@ class Builder:
                 if isinstance(barrier, GlobalFilter) and rows is not None
                 else None
             )
-            given = record.schema, without_checksums(record.outputs), rows
+            join = joins.get(shard.source) if record.outputs else None
+            given = (
+                record.schema,
+                without_checksums(record.outputs),
+                rows,
+                *([join.schema, join.source] if join else []),
+            )
+            # A source's own steps come before all of the job's.
+            lost_at = (
+                -1 if stage.follows_sources and record.lines_lost_at is not None else record.lines_lost_at
+            )
             unit = Unit(
                 shard,
                 digest(BUILD_VERSION, stage.key, *given, removal and before.key),
-                PartsFeed([record.outputs], record.schema, removal, record.lines_lost_at),
+                PartsFeed([record.outputs], record.schema, removal, lost_at, join),
                 digest(BUILD_VERSION, stage.released_key, *given, removal and before.released_key),
-                digest(BUILD_VERSION, *given, record.lines_lost_at, removal and barrier.fingerprint()),
+                digest(BUILD_VERSION, *given, lost_at, removal and removal.step.fingerprint()),
+                only_joins=not stage.steps and not removal,
             )
-            if not stage.steps and not removal:
+            if unit.only_joins and not join:
                 # There is nothing to change, so the parts serve as they are.
-                unit.record = Record("", schema=record.schema, outputs=record.outputs)
+                unit.record = Record("", schema=record.schema, outputs=record.outputs, tokens=record.tokens)
             elif not record.outputs and not stage.barrier:
                 unit.record = Record("", schema=record.schema)
             units.append(unit)
@@ -163,7 +236,7 @@ class Builder:
         removed = dict(zip(met, removals.by_shard, strict=True))
         return [removed.get(number) for number in range(len(records))]
 
-    def _build_units(self, stage: Stage) -> None:
+    def _build_units(self, stage: Stage) -> Rounds:
         inventory = self.dispatcher.inventory
         self._monitor.begin("looking for finished shards")
         open_units = [unit for unit in self.units if unit.record is None]
@@ -180,8 +253,12 @@ class Builder:
         if self._max_rows is None:
             self._find_checkpoints(stage, open_units)
 
-        settling = Settling(stage, self.units, self.shards, self.dispatcher)
-        settling.run()
+        groups = [(self.units, self.shards)]
+        if stage.follows_sources:  # Each source has types of its own.
+            by_source = (list(units) for _, units in groupby(self.units, lambda unit: unit.shard.source))
+            groups = [(units, [unit.shard for unit in units]) for units in by_source]
+        settlings = [Settling(stage, units, shards, self.dispatcher) for units, shards in groups]
+        yield from together([settling.rounds() for settling in settlings])
         self._keys_with_rejects += keys_with_rejects(self.units)
         for unit in self.units:
             assert unit.record is not None
@@ -189,8 +266,9 @@ class Builder:
             if unit.record.key:
                 inventory.use(unit.record)
             unit.shard.checkpoints += unit.checkpoints.values()
-        for shape in settling.shapes:
-            self._note_json_columns(shape)
+        for settling, (units, _) in zip(settlings, groups, strict=True):
+            for shape in settling.shapes:
+                self._note_json_columns(shape, units)
 
     def _find_checkpoints(self, stage: Stage, units: Sequence[Unit]) -> None:
         inventory = self.dispatcher.inventory
@@ -211,23 +289,29 @@ class Builder:
             name = step_name(index, stage.steps[index])
             self._monitor.info(f"{name}: reusing its stored result for {counted(count, 'shard')}")
 
-    def _note_json_columns(self, table: Shape) -> None:
+    def _note_json_columns(self, table: Shape, units: Sequence[Unit]) -> None:
         for name, column in table.fields.items():
             if name not in self.json_causes and column_type(column) == JSON:
                 number, line = divmod(first_json_line(column), UNIT_STRIDE)
                 self.json_causes[name] = self.units[number].shard, line
 
-    def _carry_over(self, stage: Stage, index: int, step: CarryOverStep) -> None:
+    def _carry_over(self, stage: Stage, index: int, step: CarryOverStep) -> Rounds:
+        if stage.follows_sources:
+            joining.check_same_columns(self.shards, step_name(index, step))
         records = [record for shard in self.shards if (record := shard.records[-1]).tails]
         if not records:
             return
         step = copy.copy(step)
         step.last = True
-        feed = PartsFeed([record.tails for record in records], records[0].tail_schema)
+        schemas = [record.tail_schema for record in records]
+        join = joining.leftovers_join(schemas)
+        feed = PartsFeed(
+            [record.tails for record in records], schemas[0], join=join, schemas=schemas if join else ()
+        )
         shard = Shard(None)
         tails = list(map(without_checksums, feed.outputs))
         self.units = [Unit(shard, digest(BUILD_VERSION, "tails", stage.key, tails), feed)]
-        self._build_units(Stage({index: step}, False, stage.is_last, stage.key))
+        yield from self._build_units(Stage({index: step}, False, stage.is_last, stage.key))
         # These rows were counted when they first came to the step.
         shard.records[-1].steps[index].rows_in = 0
         self.shards.append(shard)

@@ -15,6 +15,7 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.column_checks import check_columns
 from shardwright.coordinator.label_names import label_names
 from shardwright.coordinator.notes import condense
+from shardwright.coordinator.source_counts import count_by_source
 from shardwright.shard.records import Record
 
 
@@ -22,7 +23,7 @@ def concat(builder: Builder) -> Manifest:
     plan = builder.plan
     finals = [shard.records[-1] for shard in builder.shards]
     names = [file.split for file in plan.listing.files] or list(plan.job.source.paths)
-    names += [split for step in plan.steps for split in step.new_splits()]
+    names += [split for own in builder.parts for step in own.plan.steps for split in step.new_splits()]
     splits: dict[str, list[Part]] = {name: [] for name in names}
     for record in finals:
         for split, output in record.outputs.items():
@@ -54,7 +55,8 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
         bytes_read=sum(file.size for file in plan.listing.files),
         hub_commits={snapshot.dataset: snapshot.commit for snapshot in plan.listing.hub},
         rows_written=written,
-        steps=[StepReport(step.label) for step in plan.steps],
+        steps=[step for own in builder.parts for step in _step_reports(own)],
+        sources=count_by_source(builder),
     )
     counts: Counter[str] = Counter()
     notes: list[tuple[str, str]] = []
@@ -65,22 +67,33 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
             report.files_rejected += record.file_rejected
             counts.update(record.counts)
             notes += [(shard.file, note) for note in record.notes]
-            for index, share in record.steps.items():
-                _add(report.steps[index], share)
             if record.rejects:
                 report.rejects.append(Rejects(record.rejects, shard.file, offsets[shard]))
     report.counts = {what: number for what, number in counts.items() if number}
-    report.notes = condense([*notes, *check_columns(plan, builder.shards, schema)])
+    for own in builder.sources.values() or [builder]:
+        notes += check_columns(own.plan, own.shards, schema)
+    report.notes = condense([*notes, *builder.notes])
     report.json_columns = [
         JsonColumn(name, shard.file, line + offsets[shard])
-        for name, (shard, line) in builder.json_causes.items()
-        if name not in plan.job.source.types and JSON in schema.types
+        for own in builder.parts
+        for name, (shard, line) in own.json_causes.items()
+        if name not in own.plan.job.source.types and JSON in schema.types
     ]
-    for index, (step, total) in enumerate(zip(plan.steps, report.steps, strict=True)):
+    return report
+
+
+def _step_reports(builder: Builder) -> list[StepReport]:
+    plan = builder.plan
+    totals = [StepReport(step.label, source=plan.job.source_name) for step in plan.steps]
+    for shard in builder.shards:
+        for record in builder.records_of(shard):
+            for index, share in record.steps.items():
+                _add(totals[index], share)
+    for index, (step, total) in enumerate(zip(plan.steps, totals, strict=True)):
         change = total.rows_out + total.rejected - total.rows_in
         total.added, total.dropped = (change, 0) if step.reshapes else (0, -change)
         total.details = step.details(total) | builder.details.get(index, {})
-    return report
+    return totals
 
 
 def _add(total: StepReport, step: StepReport) -> None:

@@ -10,7 +10,16 @@ from shardwright.coordinator.inventory import Inventory
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan, file_digest
 from shardwright.coordinator.units import Shard
-from shardwright.errors import BadFile, BadRow, CodeError, DataError, ShardwrightError
+from shardwright.errors import (
+    BadFile,
+    BadRow,
+    CodeError,
+    DataError,
+    GeneratorError,
+    ShardwrightError,
+    StepError,
+    is_generated,
+)
 from shardwright.shard.records import BUILD_VERSION, Record
 from shardwright.shard.side_tasks import CompareTask, CountLinesTask
 from shardwright.shard.task import Executor, Outcome, Task
@@ -21,6 +30,7 @@ _REMEDIES = {
     BadRow: "Fix the file, or set run.on_bad_row: skip.",
     BadFile: "Fix the file, or set run.on_bad_file: skip.",
     CodeError: "Fix the step or the row, or set run.on_bad_row: skip.",
+    GeneratorError: "Fix the generator, or set run.on_bad_file: skip to go on without this shard.",
 }
 
 
@@ -41,11 +51,13 @@ def piece_key(plan: Plan, piece: Piece) -> str:
 class Dispatcher:
     """It is also the `TaskRunner` through which a global filter compares the shards."""
 
-    def __init__(self, plan: Plan, executor: Executor, monitor: Monitor) -> None:
+    def __init__(
+        self, plan: Plan, executor: Executor, monitor: Monitor, inventory: Inventory | None = None
+    ) -> None:
         self.plan = plan
         self.monitor = monitor
         monitor.begin(f"reading {plan.store.location}")
-        self.inventory = Inventory(plan, monitor.tick)
+        self.inventory = inventory or Inventory(plan, monitor.tick)
         self._executor = executor
 
     def execute(
@@ -73,13 +85,13 @@ class Dispatcher:
 
     def count_lines(self, shards: Sequence[Shard]) -> None:
         """Fill in the lines of those shards that do not know theirs."""
-        plan = self.plan
         unknown = [(shard, shard.piece) for shard in shards if shard.lines is None and shard.piece]
         tasks = [
             CountLinesTask(
                 shard.label, digest("lines", piece_key(plan, piece)), plan.store, piece, plan.portable_source
             )
             for shard, piece in unknown
+            for plan in [self.plan.sources.get(shard.source, self.plan)]
         ]
         for (shard, _), record in zip(unknown, self._once("counting lines", tasks), strict=True):
             shard.lines = record.lines
@@ -125,5 +137,9 @@ class Dispatcher:
                 offset = self.lines_before(shard)
                 error.line += offset
                 error.last_line = error.last_line and error.last_line + offset
-            error.advice = "\n".join(filter(None, [error.advice, _REMEDIES.get(type(error))]))
+            remedy = _REMEDIES.get(type(error), "")
+            remedy = remedy.replace("the file", "the row") if is_generated(shard.file) else remedy
+            error.advice = "\n".join(filter(None, [error.advice, remedy]))
+        elif isinstance(error, StepError) and shard.source_stages:
+            error = StepError(f"on the rows of source {shard.source}: {error}")
         raise error from None

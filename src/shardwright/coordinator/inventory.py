@@ -21,8 +21,8 @@ class Inventory:
     def __init__(self, plan: Plan, tick: Callable[[], None]) -> None:
         self._store, self._settings, self._tick = plan.store, plan.job.run, tick
         self._base, self._retry_rejects = plan.job.base, plan.retry_rejects
-        self._records = {} if plan.force else self._store.list(layout.RECORDS)
-        self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
+        self._force = plan.force
+        self.list_work()
         self._damaged = marked_damaged(self._store)
         self._checked_imports: dict[tuple[tuple[str, str], ...], bool] = {}
         self._repaired: set[str] = set()
@@ -35,6 +35,10 @@ class Inventory:
         # Records and blobs to delete after publishing, unless they are used.
         self.obsolete: set[str] = set()
         self.written(plan.assets)
+
+    def list_work(self) -> None:
+        self._records = {} if self._force else self._store.list(layout.RECORDS)
+        self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
 
     def find(self, keys: Sequence[str], released_keys: Sequence[str] = ()) -> list[Record | None]:
         if self._store.local_path(""):

@@ -23,7 +23,7 @@ def stored_notes(report: Report) -> list[str]:
     notes += report.notes
     for step in report.steps:
         own = [step.details.get("note"), *step.details.get("notes", ())]
-        notes += [f"{step.step}: {note}" for note in own if note]
+        notes += [f"{step.title}: {note}" for note in own if note]
     return notes
 
 

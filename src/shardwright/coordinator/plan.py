@@ -13,7 +13,8 @@ from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.coordinator.monitor import Monitor
-from shardwright.errors import printable
+from shardwright.errors import JobError, printable
+from shardwright.generators.listing import list_generated
 from shardwright.job.model import Job, RunSettings
 from shardwright.job.source import CHOOSING_KEYS, Source
 from shardwright.job.units import counted, format_size
@@ -23,8 +24,7 @@ from shardwright.sources.cutting import cut
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.formats.detection import FORMAT_BY_NAME, format_by_ending
 from shardwright.sources.piece import Listing, Piece, SourceFile
-from shardwright.steps.base import Step
-from shardwright.steps.registry import make_steps
+from shardwright.steps.registry import JobSteps, make_steps
 from shardwright.steps.user.local_modules import imports_unchanged
 
 _NAMES_SHOWN = 5
@@ -34,11 +34,13 @@ _NAMES_SHOWN = 5
 class Plan:
     job: Job
     store: Store
-    steps: list[Step]
+    steps: JobSteps
     listing: Listing
     newest: Manifest | None
     force: bool = False
     retry_rejects: bool = False
+    # The plan of each named source, in a `NamedPlan`.
+    sources: dict[str, Plan] = field(default_factory=dict, kw_only=True)
     _pieces: list[Piece] | None = field(default=None, init=False)
 
     def cut_files(self, monitor: Monitor) -> list[Piece]:
@@ -53,7 +55,7 @@ class Plan:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return make_stages(self.steps)
+        return make_stages(self.steps, are_last=not self.job.source_name)
 
     @cached_property
     def assets(self) -> dict[str, bytes]:
@@ -71,8 +73,8 @@ class Plan:
 
     @cached_property
     def portable_source(self) -> Source:
-        """For each task to take along: without the paths, which may be thousands."""
-        return self.job.source.model_copy(update={"paths": {}})
+        """For each task to take along."""
+        return self.job.source.for_workers()
 
     @cached_property
     def portable_settings(self) -> RunSettings:
@@ -86,6 +88,8 @@ class Plan:
 
     def reader_revisions(self, file: SourceFile) -> list[tuple[str, int]]:
         """Of the formats that it may have, by its name. Those that were never revised are in no key."""
+        if self.job.source.is_generated:
+            return []
         named = format_by_ending(file.name) or FORMAT_BY_NAME.get(self.job.source.format or "")
         formats = [named] if named else FORMAT_BY_NAME.values()
         return [(format.name, format.revision) for format in formats if format.revision]
@@ -99,10 +103,24 @@ class Plan:
             {found for file in self.listing.files for found in self.reader_revisions(file)}
         ):
             settings[f"the reader of {revision[0]}"] = str(revision[1])
-        for number, step in enumerate(self.steps, start=1):
-            settings[f"step {number} ({step.kind})"] = layout.digest(step.fingerprint())
+        settings |= self.step_settings
         settings["run.shard_size"] = str(self.job.run.shard_size if self.job.run.shard_size < largest else "")
-        return settings
+        return {f"{self._prefix}{name}": value for name, value in settings.items()}
+
+    @cached_property
+    def step_settings(self) -> dict[str, str]:
+        steps = enumerate(self.steps, start=1)
+        return {f"step {number} ({step.kind})": layout.digest(step.fingerprint()) for number, step in steps}
+
+    @property
+    def built_settings(self) -> dict[str, str]:
+        """What `settings` was for the newest version."""
+        built = self.ledger.settings if self.ledger else {}
+        return {name: value for name, value in built.items() if name.startswith(self._prefix)}
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.job.source_name}: " if self.job.source_name else ""
 
     @cached_property
     def digest(self) -> str:
@@ -136,7 +154,7 @@ class Plan:
 
     def changed_files(self) -> list[SourceFile]:
         """Those that the newest version was not built from, as they are now and with these settings."""
-        same_settings = self.ledger and self.ledger.settings == self.settings and not self.force
+        same_settings = self.built_settings == self.settings and not self.force
         known = self.ledger.sources if self.ledger and same_settings else {}
         if self.retry_rejects and self.newest:
             again = {rejects.file for rejects in self.newest.report.rejects}
@@ -149,8 +167,10 @@ class Plan:
 
     def describe_files(self) -> str:
         files = self.listing.files
-        size = format_size(sum(file.size for file in files))
-        return f"{counted(len(files), 'file')} ({size}), {len(self.changed_files()):,} new or changed"
+        size = sum(file.size for file in files)
+        found = f"{counted(len(files), 'file')} ({format_size(size)})"
+        found = counted(len(files), "shard") if self.job.source.is_generated else found
+        return f"{found}, {len(self.changed_files()):,} new or changed"
 
     def describe_left_out(self) -> str | None:
         left_out = self.listing.left_out
@@ -167,7 +187,41 @@ def file_digest(file: SourceFile) -> str:
 
 def list_source(job: Job, monitor: Monitor) -> Listing:
     monitor.begin("listing the source files")
+    if job.source.is_generated:
+        return list_generated(job, monitor.tick)
     return list_files(job.source, job.base, job.location, monitor.tick, lambda: _last_snapshots(job))
+
+
+def list_sources(job: Job, monitor: Monitor) -> dict[str, Listing]:
+    """By the source's name, which is empty for a job's one `source`."""
+    listings = {}
+    for name in job.sources:
+        try:
+            listings[name] = list_source(job.of_source(name), monitor)
+        except JobError as error:
+            raise JobError(f"sources.{name}: {error}") from None
+    return listings or {"": list_source(job, monitor)}
+
+
+def assemble_plan(
+    job: Job,
+    store: Store,
+    steps: JobSteps,
+    listings: dict[str, Listing],
+    newest: Manifest | None,
+    force: bool = False,
+    retry_rejects: bool = False,
+) -> Plan:
+    common = newest, force, retry_rejects
+    if not job.sources:
+        return Plan(job, store, steps, listings[""], *common)
+    from shardwright.coordinator.named_plan import NamedPlan
+
+    sources = {
+        name: Plan(job.of_source(name), store, steps.of_sources[name], listing, *common)
+        for name, listing in listings.items()
+    }
+    return NamedPlan(job, store, steps, Listing([], {}, [], {}), *common, sources=sources)
 
 
 def _last_snapshots(job: Job) -> list[HubSnapshot]:
@@ -182,12 +236,12 @@ def make_plan(
     *,
     force: bool = False,
     retry_rejects: bool = False,
-    steps: list[Step] | None = None,
+    steps: JobSteps | None = None,
 ) -> Plan:
     """Lists the files and reads the newest manifest. Writes nothing."""
     monitor.begin("preparing the steps")
-    steps = steps or make_steps(job)
+    steps = make_steps(job) if steps is None else steps
     store = open_store(job.location, job.output.storage_options)
-    listing = list_source(job, monitor)
+    listings = list_sources(job, monitor)
     monitor.begin(f"reading {store.location}")
-    return Plan(job, store, steps, listing, find_intact(store), force, retry_rejects)
+    return assemble_plan(job, store, steps, listings, find_intact(store), force, retry_rejects)

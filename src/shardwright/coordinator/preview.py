@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from shardwright.cache.store import Store, open_store
@@ -15,7 +16,7 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.notes import condense, stored_notes
-from shardwright.coordinator.plan import Plan, list_source
+from shardwright.coordinator.plan import assemble_plan, list_sources
 from shardwright.coordinator.publishing import save_assets
 from shardwright.errors import StepError
 from shardwright.job.model import Job
@@ -37,9 +38,13 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
     check_steps(job, steps)
     if any(step.kind == "encode_labels" and isinstance(step, GlobalFilter) for step in steps):
         monitor.warn("encode_labels has no `names`, so a full run may give the labels other numbers")
-    listing = list_source(job, monitor)
-    split = listing.files[0].split if listing.files else ""
-    every_file = [file for file in listing.files if file.split == split]
+    listings = list_sources(job, monitor)
+    splits = {name: listing.files[0].split if listing.files else "" for name, listing in listings.items()}
+    every_file = {
+        name: [f for f in listings[name].files if f.split == split] for name, split in splits.items()
+    }
+    most_files = max(map(len, every_file.values()))
+    share = -(-count // len(listings))
     job = job.model_copy(
         update={
             "run": job.run.model_copy(
@@ -49,9 +54,10 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
     )
     files, max_rows = 1, 2 * count + 1
     while True:
-        has_more = files < min(len(every_file), _MAX_FILES)
+        has_more = files < min(most_files, _MAX_FILES)
         with tempfile.TemporaryDirectory(prefix="shardwright-preview-") as scratch:
-            plan = Plan(job, open_store(scratch), steps, replace(listing, files=every_file[:files]), None)
+            few = {name: replace(listings[name], files=own[:files]) for name, own in every_file.items()}
+            plan = assemble_plan(job, open_store(scratch), steps, few, None)
             save_assets(plan)
             builder = Builder(plan, executor, monitor, max_rows)
             try:
@@ -63,24 +69,36 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
                     raise
                 files, max_rows = _MAX_FILES, _MAX_ROWS
                 continue
-            shards = builder.shards
-            cut = next((n for n, shard in enumerate(shards) if shard.records[0].rows_read >= max_rows), None)
-            # Rows after a file that was cut short are not the first ones.
-            records = [shard.records[-1] for shard in shards[: None if cut is None else cut + 1]]
-            rows = _first_rows(plan.store, records, split, count)
-            report = concat(builder).report
-        if len(rows) == count or (cut is None and files >= len(every_file)):
+            found: dict[str, list[dict[str, Any]]] = {}
+            # For each source that has given too few rows and has more: whether a file was cut short.
+            lacking: list[bool] = []
+            for name, split in splits.items():
+                shards = [shard for shard in builder.shards if shard.source == name]
+                if name == next(reversed(splits)):  # The leftovers of `pack` come last.
+                    shards += [shard for shard in builder.shards if name and not shard.source]
+                cut = next((n for n, s in enumerate(shards) if s.records[0].rows_read >= max_rows), None)
+                # Rows after a file that was cut short are not the first ones.
+                records = [shard.records[-1] for shard in shards[: None if cut is None else cut + 1]]
+                found[name] = _first_rows(plan.store, records, split, count)
+                if len(found[name]) < share and (cut is not None or files < len(every_file[name])):
+                    lacking.append(cut is not None)
+            rows, report = _evenly(list(found.values()), count), concat(builder).report
+        if not lacking:
             break
-        if max_rows >= _MAX_ROWS if cut is not None else not has_more:
-            read = sum(shard.records[0].rows_read for shard in shards)
-            monitor.warn(
-                f"the first {counted(read, 'row')} of the source give only {counted(len(rows), 'row')}"
-            )
+        if max_rows >= _MAX_ROWS if any(lacking) else not has_more:
+            read = counted(report.rows_read, "row")
+            monitor.warn(f"the first {read} of the source give only {counted(len(rows), 'row')}")
             break
-        files, max_rows = (files * _GROWTH, max_rows) if cut is None else (files, max_rows * _GROWTH**2)
-    for note in condense(listing.notes) + stored_notes(report):
+        files, max_rows = (files, max_rows * _GROWTH**2) if any(lacking) else (files * _GROWTH, max_rows)
+    for note in condense(plan.listing.notes) + stored_notes(report):
         monitor.warn(note)
     return rows
+
+
+def _evenly(sources: list[list[dict[str, Any]]], count: int) -> list[dict[str, Any]]:
+    """`count` rows in source order, and as far as they have them, as many of one source as of another."""
+    turns = [number for turn in zip_longest(*sources) for number, row in enumerate(turn) if row is not None]
+    return [row for number, rows in enumerate(sources) for row in rows[: turns[:count].count(number)]]
 
 
 def _first_rows(store: Store, records: Sequence[Record], split: str, count: int) -> list[dict[str, Any]]:

@@ -20,10 +20,12 @@ from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import decode_schema, encode_schema
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure
 from shardwright.coordinator.reject_limits import RejectLimits
+from shardwright.coordinator.rounds import Round, Rounds
 from shardwright.coordinator.units import Shard, Unit
 from shardwright.errors import ShardwrightError, StepError, TooManyBadRows
 from shardwright.job.units import counted
 from shardwright.shard.checkpoints import Resume, ShardCheckpoints
+from shardwright.shard.generated_feed import GeneratedFeed
 from shardwright.shard.inference import SchemaOf, schema_digest
 from shardwright.shard.records import Record, Typing, Unsettled
 from shardwright.shard.shard_task import ShardTask
@@ -62,7 +64,7 @@ class Settling:
         self._assumed_is_stale = False
         self._merge_due = 0.0
 
-    def run(self) -> None:
+    def rounds(self) -> Rounds:
         """Leaves a complete record in every unit."""
         inferences = self._stage.inferences
         for _ in range(_ROUNDS_PER_INFERENCE * (inferences + 1)):
@@ -78,7 +80,7 @@ class Settling:
             self._inspect_only = self._limits.check(len(self.shapes))
             if not (todo := self._lacking()):
                 return
-            self._round(todo)
+            yield self._round(todo)
         raise StepError("a map gives other columns each time it is run on the same rows")
 
     def _agrees(self, record: Record, inferences: int | None = None) -> bool:
@@ -150,7 +152,7 @@ class Settling:
                 unit.record = Record(unit.key)
                 self._faults.pop(unit, None)
 
-    def _round(self, todo: Sequence[Unit]) -> None:
+    def _round(self, todo: Sequence[Unit]) -> Round:
         monitor = self._dispatcher.monitor
         if redone := sum(bool(unit.record and unit.record.complete) for unit in todo):
             monitor.info(f"the types of other shards widen the schema: updating {counted(redone, 'shard')}")
@@ -166,7 +168,7 @@ class Settling:
         def done(task: Task, outcome: Outcome) -> None:
             self._take(running.pop(id(task)), outcome)
 
-        self._dispatcher.execute(self._stage.label, tasks(), [unit.feed.size for unit in todo], done)
+        return Round(self._stage.label, tasks(), [unit.feed.size for unit in todo], done)
 
     def _take(self, unit: Unit, outcome: Outcome) -> None:
         self._faults.pop(unit, None)
@@ -185,7 +187,8 @@ class Settling:
             self._fail(unit, outcome)
         else:
             record = outcome
-        unit.record, unit.shard.built = record, True
+        unit.record = record
+        unit.shard.built |= not unit.only_joins
         if self._stage.is_first and not record.file_rejected:
             unit.shard.lines = record.lines
         self._limits.add(unit, record, self._agrees(record))
@@ -224,6 +227,9 @@ class Settling:
             if self._stage.is_first
             else f"{unit.shard.label}: {self._stage.label or 'write'}"
         )
+        if isinstance(unit.feed, GeneratedFeed):
+            self._dispatcher.inventory.obsolete.update(sent := unit.feed.file.send(plan.store))
+            self._dispatcher.inventory.written(sent)
         return ShardTask(
             label,
             unit.key,

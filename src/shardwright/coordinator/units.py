@@ -24,6 +24,9 @@ class Shard:
     # Lines in its piece, once they are known.
     lines: int | None = None
     built: bool = False
+    # In a job with named sources: its own, and how many of `records` are of that source's stages.
+    source: str = ""
+    source_stages: int = 0
 
     @property
     def file(self) -> str:
@@ -54,6 +57,8 @@ class Unit:
     released_key: str = ""
     # Stands for what it reads, whatever the steps.
     input_key: str = ""
+    # It only copies finished rows into the schema of all sources, which does not count as building it.
+    only_joins: bool = False
     record: Record | None = None
     # By the step's index: the key of each checkpoint that it may have, and those that it has.
     checkpoint_keys: dict[int, str] = field(default_factory=dict)

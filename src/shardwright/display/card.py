@@ -13,7 +13,7 @@ from shardwright.cache.store import Store
 from shardwright.cache.versions import list_versions, read_manifest
 from shardwright.coordinator.notes import stored_notes
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
-from shardwright.display.summary import aligned, remarks, row_flow
+from shardwright.display.summary import aligned, remarks, row_flow, source_table
 from shardwright.errors import excerpt
 from shardwright.job.units import counted, format_size
 
@@ -70,6 +70,7 @@ def card(store: Store, manifest: Manifest) -> list[str]:
         "Labels": aligned(labels),
         "Tokenizer": tokenizers,
         "How it was made": aligned(row_flow(manifest)),
+        "Sources": aligned(source_table(manifest.report)),
         "Notes": [
             f"  {remark}"
             for remark in remarks(stored_notes(manifest.report), manifest.report, store.location)

@@ -9,7 +9,7 @@ from itertools import islice
 from shardwright.cache.store import open_store
 from shardwright.coordinator.result import RunResult
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
-from shardwright.display.summary import headline, remarks, row_flow
+from shardwright.display.summary import headline, remarks, row_flow, source_table
 from shardwright.errors import describe_place, excerpt, printable
 from shardwright.job.model import Job
 from shardwright.job.units import format_duration
@@ -57,6 +57,8 @@ def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float,
     lines = [text(headline(result)), ""]
     lines += [f"Attempts that were retried: {retries:,}", ""] * bool(retries)
     lines += section("Rows", ["step", "rows", "remarks"], row_flow(manifest))
+    if sources := source_table(manifest.report):
+        lines += section("Sources", list(map(str, sources[0])), sources[1:])
     lines += [*(f"- {text(remark)}" for remark in remarks(result.notes, manifest.report, result.output)), ""]
     lines += section("Schema", ["column", "type"], manifest.columns.items())
     lines += section(

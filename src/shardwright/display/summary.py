@@ -14,15 +14,27 @@ def row_flow(manifest: Manifest) -> list[tuple[str, int, str]]:
     """For reading, each step and writing: its name, the rows after it, and a remark."""
     report = manifest.report
     unparsed = report.rows_rejected - sum(step.rejected for step in report.steps)
-    read = [f"{counted(report.files, 'file')}, {format_size(report.bytes_read)}"]
+    files = f"{counted(report.files, 'file')}, {format_size(report.bytes_read)}"
+    # A generator's shards, and those of data in memory, have rows but no bytes.
+    read = [counted(report.files, "shard") if report.rows_read and not report.bytes_read else files]
     read += [f"{dataset} at commit {commit[:12]}" for dataset, commit in report.hub_commits.items()]
     read += [f"{unparsed:,} rejected"] * bool(unparsed) + _counts(report.counts)
     splits = ", ".join(f"{split} {rows:,}" for split, rows in manifest.split_rows.items())
     return [
         ("read", report.rows_read, ", ".join(read)),
-        *((step.step, step.rows_out, _step_remark(step)) for step in report.steps),
+        *((step.title, step.rows_out, _step_remark(step)) for step in report.steps),
         ("written", report.rows_written, splits),
     ]
+
+
+def source_table(report: Report) -> list[tuple[object, ...]]:
+    """A header, and a line for each named source. Empty if there are none."""
+    tokens = sum(source.tokens for source in report.sources)
+    lines: list[tuple[object, ...]] = [
+        (own.name, own.rows_read, own.rows, *([own.tokens, f"{own.tokens / tokens:.1%}"] if tokens else []))
+        for own in report.sources
+    ]
+    return [("source", "read", "kept", "tokens", "share")[: len(lines[0])], *lines] if lines else []
 
 
 def _counts(counts: dict[str, int]) -> list[str]:
@@ -44,7 +56,7 @@ def remarks(notes: Sequence[str], report: Report, location: str) -> list[str]:
     lines = list(notes)
     for step in report.steps:
         lines += [
-            f"{step.step}: {pair['removed']} is a copy of {pair['kept']}"
+            f"{step.title}: {pair['removed']} is a copy of {pair['kept']}"
             for pair in step.details.get("examples", ())[:3]
         ]
     if report.rejects:
@@ -94,6 +106,7 @@ def run_summary(result: RunResult) -> str:
         [
             headline(result),
             *aligned(row_flow(manifest)),
+            *aligned(source_table(manifest.report)),
             *remarks(result.notes, manifest.report, result.output),
         ]
     )

@@ -80,7 +80,7 @@ class Document:
 
     def adopt(self, value: Any, path: KeyPath = ()) -> Any:
         """A copy of Python data, with variables filled in. The user's own arguments keep their types."""
-        theirs = "fn_kwargs" in path[:-1] or "storage_options" in path[:-1]
+        theirs = not {"fn_kwargs", "storage_options", "shards"}.isdisjoint(path[:-1])
         if len(path) > MAX_DEPTH:
             raise self.error(path[:3], "this is nested too deeply, or holds itself")
         if type(value) is dict or (isinstance(value, Mapping) and not theirs):

@@ -50,7 +50,10 @@ def job_json_schema() -> dict[str, Any]:
     schema = Job.model_json_schema(schema_generator=_WithDocstrings)
     del schema["$defs"][StepEntry.__name__]
     definitions = schema["$defs"] = dict(sorted((schema["$defs"] | _step_definitions()).items()))
-    schema["properties"]["steps"]["items"] = {"$ref": "#/$defs/StepSettings"}
+    for holder in (schema, definitions["NamedSource"]):
+        holder["properties"]["steps"]["items"] = {"$ref": "#/$defs/StepSettings"}
+    schema["required"].remove("source")
+    schema["oneOf"] = [{"required": ["source"]}, {"required": ["sources"]}]
     for check in (Minimum, Maximum, Allowed, Forbidden, Pattern, Affix):
         arguments = definitions[check.__name__]
         [own] = arguments.pop("required")

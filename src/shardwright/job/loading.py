@@ -10,6 +10,7 @@ from shardwright.job.checks import SchemaSettings
 from shardwright.job.document import Document
 from shardwright.job.model import Job
 from shardwright.job.overrides import apply_override
+from shardwright.job.python_sources import spell_out_sources
 from shardwright.job.secrets import public_url
 from shardwright.job.validation import validate
 from shardwright.job.yaml_reader import read_document
@@ -19,7 +20,7 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequenc
     """Read and validate a job. Each override is `dotted.key=value`. Raises JobError, with the line."""
     if isinstance(job, Mapping):
         document, base = Document("the job"), Path.cwd()
-        document.data = document.adopt(job)
+        document.data = document.adopt(spell_out_sources(job))
     elif isinstance(job, str | os.PathLike):
         path = Path(os.path.expanduser(job)).absolute()
         document, base = _read(path, os.fspath(job), "source: and output:"), path.parent
@@ -32,6 +33,9 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequenc
     loaded._base = base
     steps = [("steps", index, step.kind) for index, step in enumerate(loaded.steps)]
     loaded._step_places = [document.place(path) for path in [*steps, ("schema",)]]
+    for name, source in loaded.sources.items():
+        steps = [("steps", index, step.kind) for index, step in enumerate(source.steps)]
+        loaded._source_step_places[name] = [document.place(("sources", name, *path)) for path in steps]
     return loaded
 
 

@@ -1,17 +1,18 @@
 """A whole job."""
 
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, WrapValidator, field_validator, model_validator
 
 from shardwright.job.checks import SchemaSettings
 from shardwright.job.secrets import environment_secrets, find_secrets, redact
 from shardwright.job.settings import Count, Duration, Positive, Settings, ShareOrCount, Size, short_for
-from shardwright.job.source import Source
+from shardwright.job.source import Source, SplitName
 from shardwright.job.steps import StepEntry
 
 
@@ -125,12 +126,37 @@ class Schedule(Settings):
         return self
 
 
+class NamedSource(Source):
+    """One of several sources."""
+
+    steps: list[StepEntry] = Field(default_factory=list, exclude=True)
+    """What is done to its rows before the job's steps."""
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _empty_is_absent(cls, steps: object) -> object:
+        return [] if steps is None else steps
+
+
+NamedSources = dict[SplitName, Annotated[NamedSource, short_for("paths", str | list[str] | NamedSource)]]
+
+
+_NO_SOURCE = object()
+
+
+def _empty_if_absent(source: object, validate: Callable[[object], Source]) -> Source:
+    """Beside `sources`, a job's `source` is one that has no files."""
+    return Source.model_construct() if source is _NO_SOURCE else validate(source)
+
+
 class Job(Settings):
     """A shardwright job."""
 
     name: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] = "job"
     """By default, the stem of the job file."""
-    source: Annotated[Source, short_for("paths", str | list[str] | Source)]
+    source: Annotated[Source, short_for("paths", str | list[str] | Source), WrapValidator(_empty_if_absent)]
+    sources: NamedSources = Field(default_factory=dict, min_length=1)
+    """In place of source: several by name, whose rows come in this order and get the column _source."""
     steps: list[StepEntry] = Field(default_factory=list)
     """What is done to the rows, in order."""
     checks: Annotated[str, Field(min_length=1)] | SchemaSettings | None = Field(default=None, alias="schema")
@@ -141,6 +167,29 @@ class Job(Settings):
 
     _base: Path = PrivateAttr(default_factory=Path.cwd)
     _step_places: list[str] = PrivateAttr(default_factory=list)
+    _source_step_places: dict[str, list[str]] = PrivateAttr(default_factory=dict)
+    # Of the named source for which `of_source` made this job.
+    _source_name: str = PrivateAttr(default="")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_kind_of_source(cls, job: object) -> object:
+        if not isinstance(job, dict) or "sources" not in job:
+            return job
+        if "source" in job:
+            raise ValueError("give either source or sources")
+        return job | {"source": _NO_SOURCE}
+
+    def of_source(self, name: str) -> Self:
+        """The job that reads one of the named sources and runs that one's steps."""
+        source = self.sources[name]
+        job = self.model_copy(update={"source": source, "sources": {}, "steps": source.steps, "checks": None})
+        job._step_places, job._source_name = self._source_step_places.get(name, []), name
+        return job
+
+    @property
+    def source_name(self) -> str:
+        return self._source_name
 
     @model_validator(mode="before")
     @classmethod
@@ -176,7 +225,11 @@ def _plain(value: object) -> object:
     # Not model_dump, which would look into the user's own objects in fn_kwargs.
     if isinstance(value, Settings):
         return {name: _plain(item) for name, item in value}
-    return [_plain(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, dict):
+        return {name: _plain(item) if isinstance(item, Settings) else item for name, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) if isinstance(item, Settings) else item for item in value]
+    return value
 
 
 def locate(path: str, base: Path) -> str:

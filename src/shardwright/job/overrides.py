@@ -45,7 +45,8 @@ def apply_override(document: Document, override: str) -> None:
 
 def _key_in(holder: Any, name: str, path: KeyPath, place: str) -> str | int:
     if isinstance(holder, dict):
-        if path == ("steps",) or (len(path) == 2 and path[0] == "steps" and holder and name not in holder):
+        own = _within_source(path)
+        if own == ("steps",) or (len(own) == 2 and own[0] == "steps" and holder and name not in holder):
             raise JobError(f"{place}: that step is {', '.join(map(str, holder)) or 'missing'}, not {name}")
         return name
     if re.fullmatch(r"-?\d{1,9}", name) and -len(holder) <= int(name) < len(holder):
@@ -56,16 +57,23 @@ def _key_in(holder: Any, name: str, path: KeyPath, place: str) -> str | int:
 
 def _spelt_out(value: Any, path: KeyPath, place: str) -> Any:
     """The mapping or list behind a short form."""
-    in_step = path[0] == "steps"
+    own = _within_source(path)
     if value is None:
-        return [] if path == ("steps",) else {}
-    if in_step and len(path) == 2 and isinstance(value, str):
+        return [] if own == ("steps",) else {}
+    if own[0] == "steps" and len(own) == 2 and isinstance(value, str):
         return {value: {}}
-    if key := _short_for(path):
+    if key := _short_for(own):
         return value if isinstance(value, dict) else {key: value}
     if not isinstance(value, dict | list):
         raise JobError(f"{place}: {'.'.join(map(str, path))} is a single value, with no keys in it")
     return value
+
+
+def _within_source(path: KeyPath) -> KeyPath:
+    """A named source is written as `source` is, and its steps as the job's are."""
+    if path[:1] != ("sources",) or len(path) == 1:
+        return path
+    return path[2:] if path[2:3] == ("steps",) else ("source", *path[2:])
 
 
 def _short_for(path: KeyPath) -> str | None:

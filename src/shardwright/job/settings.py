@@ -1,9 +1,10 @@
 """The base of every part of a job."""
 
 import os
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from shardwright.job.units import parse_duration, parse_share_or_count, parse_size
 
@@ -31,6 +32,18 @@ def _refuse_bool(value: object) -> object:
     return value
 
 
+def _function(value: object) -> object:
+    if isinstance(value, str):
+        module, _, name = value.rpartition(":")
+        if module and all(part.isidentifier() for part in name.split(".")):
+            return value
+    elif callable(value):
+        return value
+    found = repr(value) if isinstance(value, str) else "this"
+    raise ValueError(f"{found} does not name a function: write file.py:name or package.module:name")
+
+
+Function = Annotated[str | Callable[..., Any], PlainValidator(_function, json_schema_input_type=str)]
 Whole = Annotated[int, BeforeValidator(_refuse_bool)]
 Similarity = Annotated[float, Field(gt=0, le=1), BeforeValidator(_refuse_bool)]
 Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_bool)]

@@ -3,23 +3,29 @@
 import codecs
 import os
 import re
+from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    InstanceOf,
     ModelWrapValidatorHandler,
     PrivateAttr,
     SerializerFunctionWrapHandler,
     model_serializer,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
-from shardwright.job.settings import Count, Settings
+from shardwright.job.python_sources import InMemory
+from shardwright.job.settings import Count, Function, Settings
 from shardwright.job.type_spelling import parse_type
 
 DEFAULT_SPLIT = "train"
+# Holds the name of a row's source, in a job with named sources.
+SOURCE_COLUMN = "_source"
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # The keys that choose files and their splits, and so matter to a shard only through its file.
 CHOOSING_KEYS = {"paths", "hub", "config", "revision", "splits"}
@@ -84,6 +90,13 @@ def _hub_name(name: str) -> str:
     return name
 
 
+def _as_items(value: object) -> object:
+    """A range or an array will do. A set will not, since its order changes from run to run."""
+    if isinstance(value, Set):
+        raise ValueError("a set has no order: give a list")
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
+
+
 def _distinct(names: list[str]) -> list[str]:
     seen = set()
     for name in names:
@@ -135,7 +148,7 @@ class SourceOptions(Settings):
 
 
 class Source(Settings):
-    """The files to read."""
+    """Where the rows come from."""
 
     paths: Paths = Field(default_factory=dict)
     """A file, folder, glob, URL or cache; a list of them; or a mapping from split to them."""
@@ -147,6 +160,18 @@ class Source(Settings):
     """A branch, tag or commit on the Hub; by default main."""
     splits: Literal["auto"] | None = None
     """Take the splits from the names of files and folders, by the Hub's rules."""
+    # These are in no dump: they count in a cache's keys through each shard's stamp.
+    generator: Function | None = Field(default=None, exclude=True)
+    """In place of paths: file.py:name of a function that yields rows."""
+    shards: Annotated[list[Any], Field(min_length=1), BeforeValidator(_as_items)] | None = Field(
+        default=None, exclude=True, repr=False
+    )
+    """The generator is called once for each item, and the calls run in parallel."""
+    fn_kwargs: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    """Passed to the generator."""
+    version: str | int | float | None = Field(default=None, exclude=True)
+    """Change it to call the generator again after a change that its code does not show."""
+    data: SkipJsonSchema[InstanceOf[InMemory] | None] = Field(default=None, exclude=True)
     format: FormatName | None = None
     """By default, from each file's name and content."""
     columns: Names | None = None
@@ -175,9 +200,14 @@ class Source(Settings):
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
-        if bool(self.paths) == bool(self.hub):
+        if sum(place is not None for place in (self.paths or None, self.hub, self.generator, self.data)) != 1:
             some = f". For some of its files, use paths: hf://datasets/{self.hub}/<glob>" if self.hub else ""
-            raise ValueError(f"give either paths or hub{some}")
+            raise ValueError(f"give one of paths, hub and generator{some}")
+        for key in sorted(self.model_fields_set):
+            if key in ("shards", "fn_kwargs", "version") and self.generator is None:
+                raise ValueError(f"{key} is for a generator")
+            if key in ("format", "options", "partitions", "splits") and self.is_generated:
+                raise ValueError(f"{key} is for files")
         if self.revision and not self.hub:
             raise ValueError("revision is for a dataset on the Hub, which hub names")
         if self.config and not (self.hub or self.splits):
@@ -195,6 +225,17 @@ class Source(Settings):
         """A later key counts only where it has a value, so that adding one makes no cache stale."""
         always = _ALWAYS_IN_SOURCE_KEY.split()
         return {name: value for name, value in dump(self).items() if value or name in always}
+
+    @property
+    def is_generated(self) -> bool:
+        """Whether its rows come from a generator or from memory, and not from files."""
+        return self.generator is not None or self.data is not None
+
+    def for_workers(self) -> Self:
+        """Without what each shard has its own part of, which may be thousands of paths or all the data."""
+        return self.model_copy(
+            update={"paths": {}, "generator": None, "shards": None, "fn_kwargs": {}, "data": None}
+        )
 
     @property
     def names_splits(self) -> bool:

@@ -185,5 +185,5 @@ def _models_at(root: type[Settings], location: Sequence[Any]) -> list[type[Setti
         # The key after `columns` is a column's name, even if it is spelt like a setting.
         if fields and not is_name:
             models = _models_in(fields[0].annotation)
-        is_name = bool(fields) and not is_name and key == "columns"
+        is_name = bool(fields) and not is_name and key in ("columns", "sources")
     return models

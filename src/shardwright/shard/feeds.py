@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.cache.manifest import StepReport
+from shardwright.columns.block import Block
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
 from shardwright.job.source import Source
 from shardwright.shard.heartbeat import READING
+from shardwright.shard.joining import Join
 from shardwright.shard.pipeline import Pipeline
 from shardwright.shard.records import Record, SplitOutput
 from shardwright.shard.rejects import RejectLog
@@ -76,7 +78,7 @@ class SourceFeed:
         beat, progress, record = counter.workspace.heartbeat, counter.workspace.progress, counter.record
         beat.enter(READING, line=1)
         try:
-            for block in read_blocks(self.piece, self.source, counter, record.odd_cells):
+            for block in self._blocks(counter):
                 record.rows_read += len(block.lines)
                 progress.rows_read = record.rows_read
                 counter.rejects.remember(block)
@@ -93,6 +95,9 @@ class SourceFeed:
             self._check_unchanged()
             raise
         self._check_unchanged()
+
+    def _blocks(self, counter: ReadCounter) -> Iterator[Block]:
+        return read_blocks(self.piece, self.source, counter, counter.record.odd_cells)
 
     def _check_unchanged(self) -> None:
         if has_changed(self.piece.file, self.source):
@@ -114,6 +119,9 @@ class PartsFeed:
     schema: str
     removal: Removal | None = None
     lines_lost_at: int | None = None
+    join: Join | None = None
+    # Of each of `outputs`, where they do not all have `schema`.
+    schemas: Sequence[str] = ()
 
     @property
     def size(self) -> int:
@@ -125,8 +133,10 @@ class PartsFeed:
         counter.rejects.lines_lost_at = self.lines_lost_at
         removed = self.removal.step.removed_rows(self.removal.rows, counter.workspace) if self.removal else {}
         passed: dict[str, int] = {}
-        for outputs in filter(None, self.outputs):
-            schema = decode_schema(self.schema)
+        for number, outputs in enumerate(self.outputs):
+            if not outputs:
+                continue
+            schema = decode_schema(self.schemas[number] if self.schemas else self.schema)
             for batch in read_outputs(counter.workspace.store, outputs, schema, counter.workspace.tick):
                 first = passed.get(batch.split, 0)
                 passed[batch.split] = first + len(batch)
@@ -135,6 +145,8 @@ class PartsFeed:
                 if batch.split in removed:
                     start, stop = np.searchsorted(removed[batch.split], [first, first + len(batch)])
                     batch = self._without(batch, removed[batch.split][start:stop] - first, counter)
+                if len(batch) and self.join:
+                    batch = self.join.apply(batch)
                 if len(batch) and self.removal:
                     batch = self.removal.step.after_comparison(batch, self.removal.rows)
                 if len(batch):

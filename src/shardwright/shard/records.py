@@ -56,6 +56,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     outputs: dict[str, SplitOutput] = {}
     tails: dict[str, SplitOutput] = {}
     tail_schema: str = ""
+    # In the `input_ids` of the outputs and the tails.
+    tokens: int = 0
     # What a global filter or its comparison gives, and the blobs that this names.
     result: Any = None
     blobs: list[str] = []

@@ -14,10 +14,19 @@ import pyarrow as pa
 from shardwright.cache.store import Store
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.columns.type_names import decode_schema, encode_schema
-from shardwright.errors import BadFile, BadRow, DataError, StepError, TooManyBadRows, TransientError
+from shardwright.errors import (
+    BadFile,
+    BadRow,
+    CodeError,
+    DataError,
+    StepError,
+    TooManyBadRows,
+    TransientError,
+)
 from shardwright.job.model import RunSettings
 from shardwright.shard.checkpoints import CheckpointWriter, ShardCheckpoints
 from shardwright.shard.feeds import PartsFeed, ReadCounter, SourceFeed
+from shardwright.shard.generated_feed import GeneratedFeed
 from shardwright.shard.heartbeat import READING, Heartbeat
 from shardwright.shard.inference import SchemaInference
 from shardwright.shard.pipeline import Pipeline
@@ -69,12 +78,13 @@ class ShardTask(Task):
 
     def __post_init__(self) -> None:
         self.size = self.feed.size
+        self.calls_generator = isinstance(self.feed, GeneratedFeed) and self.feed.file.runs_user_code
         if isinstance(self.feed, SourceFeed) and self.feed.piece.index:
             self.line_remark = " of that piece"
 
     def activities(self) -> dict[int, str]:
         steps = {index: f"in {step_name(index, step)}" for index, step in self.stage.steps.items()}
-        return super().activities() | steps
+        return super().activities() | steps | ({READING: "in the generator"} if self.calls_generator else {})
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         assumed = list(self.assumed)
@@ -87,7 +97,8 @@ class ShardTask(Task):
                             restart_early=number < _EARLY_RESTARTS
                         )
                 except BadFile as fault:
-                    if self.settings.on_bad_file == "fail":
+                    is_retried = isinstance(fault, CodeError) and not hints.last_attempt
+                    if self.settings.on_bad_file == "fail" or is_retried:
                         raise
                     result = self._set_file_aside(workspace, fault)
                 if result is not None:
@@ -106,7 +117,7 @@ class ShardTask(Task):
             raise
         except (DataError, StepError) as error:
             feed, skips_files = self.feed, self.settings.on_bad_file == "skip"
-            if isinstance(feed, SourceFeed) and (skips_files or isinstance(error, BadRow | TooManyBadRows)):
+            if type(feed) is SourceFeed and (skips_files or isinstance(error, BadRow | TooManyBadRows)):
                 workspace.heartbeat.enter(READING)
                 counter = ReadCounter(Record(self.key), workspace, RejectLog(workspace, skipping=False))
                 seconds = math.inf if skips_files and feed.max_rows is None else _CHECK_SECONDS
@@ -200,7 +211,7 @@ class _Pass:
             return record
 
         record = self._record_after(self._runners, self._sink.schema)
-        record.outputs = self._sink.close()
+        record.outputs, record.tokens = self._sink.close(), self._sink.tokens
         if self._runners:
             _close_barrier(self._runners[-1], workspace, record)
         record.rows_rejected, record.rejects = rejects.count, rejects.close()
@@ -234,7 +245,7 @@ class _Pass:
         record.schema = "" if schema is None else encode_schema(schema)
         record.steps |= {runner.index: runner.report for runner in runners}
         record.notes += [note for runner in runners for note in runner.notes]
-        if any(runs_user_code(runner.step) for runner in runners):
+        if self._task.calls_generator or any(runs_user_code(runner.step) for runner in runners):
             record.imports |= with_relative_paths(unlisted_imports(), self._task.base)
         return record
 
@@ -263,4 +274,5 @@ def _close_barrier(runner: StepRunner, workspace: TaskWorkspace, record: Record)
             if len(batch):
                 tails.write(batch)
         record.tails = tails.close()
+        record.tokens += tails.tokens
         record.tail_schema = "" if tails.schema is None else encode_schema(tails.schema)

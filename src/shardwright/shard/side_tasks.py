@@ -14,7 +14,7 @@ from shardwright.job.source import Source
 from shardwright.shard.feeds import ReadCounter
 from shardwright.shard.heartbeat import READING, Heartbeat
 from shardwright.shard.inference import schema_digest
-from shardwright.shard.records import Record, Typing, save_record
+from shardwright.shard.records import Record, SplitOutput, Typing, save_record
 from shardwright.shard.rejects import RejectLog
 from shardwright.shard.retry_hints import RetryHints
 from shardwright.shard.sink import Sink, read_outputs
@@ -43,7 +43,11 @@ class WidenTask(Task):
             for batch in read_outputs(self.store, old.outputs, decode_schema(old.schema), workspace.tick):
                 sink.write(batch.holding(conform_table(batch.table, schema)))
             typings = [*old.typings[:-1], Typing(old.typings[-1].seen, schema_digest(schema))]
-            record = msgspec.structs.replace(old, outputs=sink.close(), schema=self.schema, typings=typings)
+            outputs = {
+                split: SplitOutput(output.parts, old.outputs[split].lines)
+                for split, output in sink.close().items()
+            }
+            record = msgspec.structs.replace(old, outputs=outputs, schema=self.schema, typings=typings)
             save_record(self.store, record)
         return record
 

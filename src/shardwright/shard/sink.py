@@ -12,11 +12,13 @@ from shardwright.cache.paged_blobs import read_range
 from shardwright.cache.parts import PartWriter, read_part
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
+from shardwright.columns.labels import is_list
 from shardwright.errors import StepError
 from shardwright.shard.heartbeat import WRITING
 from shardwright.shard.records import SplitOutput
 from shardwright.shard.workspace import TaskWorkspace
 from shardwright.steps.base import Batch
+from shardwright.steps.tokens.output import IDS
 
 _LINE = np.dtype("<i8")
 
@@ -24,6 +26,7 @@ _LINE = np.dtype("<i8")
 class Sink:
     def __init__(self, workspace: TaskWorkspace, *, with_lines: bool, compression: str = "none") -> None:
         self.schema: pa.Schema | None = None
+        self.tokens = 0
         self._workspace = workspace
         self._with_lines, self._compression = with_lines, compression
         self._writers: dict[str, PartWriter] = {}
@@ -44,6 +47,8 @@ class Sink:
             if self._with_lines:
                 self._lines[batch.split] = workspace.new_blob(paged=True)
         self._writers[batch.split].write(batch.table)
+        if IDS in self.schema.names and is_list(self.schema.field(IDS).type):
+            self.tokens += sum(len(chunk.flatten()) for chunk in batch.table[IDS].chunks)
         if self._with_lines:
             self._lines[batch.split].write(batch.lines.astype(_LINE).tobytes())
 

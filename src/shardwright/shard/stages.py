@@ -21,6 +21,8 @@ class Stage:
     key: str
     # As version 0.1 made it.
     released_key: str = ""
+    # The job's first, where it has named sources. It reads the parts that their own stages leave.
+    follows_sources: bool = False
 
     @property
     def barrier(self) -> tuple[int, GlobalFilter | CarryOverStep] | None:
@@ -58,7 +60,8 @@ class Stage:
         return ", ".join(["load"] * self.is_first + [step.kind for step in self.steps.values()])
 
 
-def make_stages(steps: Sequence[Step]) -> list[Stage]:
+def make_stages(steps: Sequence[Step], *, are_last: bool = True) -> list[Stage]:
+    """`are_last` is false for a named source's steps, which the job's follow."""
     groups: list[dict[int, Step]] = [{}]
     for index, step in enumerate(steps):
         groups[-1][index] = step
@@ -67,7 +70,7 @@ def make_stages(steps: Sequence[Step]) -> list[Stage]:
             groups.append({})
     stages = []
     for number, group in enumerate(groups):
-        is_last = number == len(groups) - 1
+        is_last = are_last and number == len(groups) - 1
         key = digest(is_last, [(index, step.kind, step.fingerprint()) for index, step in group.items()])
         released = digest(is_last, [(i, step.kind, step.released_fingerprint()) for i, step in group.items()])
         stages.append(Stage(group, number == 0, is_last, key, released))

@@ -20,6 +20,8 @@ class Task(ABC):
     size = 0
     # To follow a line's number where that does not count from the file's start.
     line_remark = ""
+    # Whether it calls the user's generator, which may never end.
+    calls_generator = False
 
     @abstractmethod
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record: ...

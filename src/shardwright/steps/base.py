@@ -98,6 +98,8 @@ class Step(ABC):
     batch_rows: int | None = None
     # Whether it tokenizes text into the column `input_ids`.
     makes_input_ids = False
+    # The job's named sources, which the column `_source` holds. Empty for a source's own steps.
+    source_names: Sequence[str] = ()
 
     @classmethod
     def expand_short_form(cls, value: object) -> object:

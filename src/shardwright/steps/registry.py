@@ -5,7 +5,7 @@ Loading a job imports this module, so it imports a step only when a job names it
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -39,12 +39,20 @@ def step_class(kind: str) -> type[Step]:
     return found
 
 
-def make_steps(job: Job) -> list[Step]:
-    """The job's steps in order, and last those that check its `schema`."""
-    steps: list[Step] = []
+class JobSteps(list["Step"]):
+    """A job's steps in order, and last those that check its `schema`."""
+
+    # The own steps of each named source.
+    of_sources: dict[str, JobSteps]
+
+
+def make_steps(job: Job) -> JobSteps:
+    steps = JobSteps()
+    steps.of_sources = {name: make_steps(job.of_source(name)) for name in job.sources}
     for entry in job.steps:
         with _naming_the_line(job, len(steps)):
             steps.append(step_class(entry.kind).from_settings(entry.settings, job.base))
+        steps[-1].source_names = tuple(job.sources)
         steps[-1].follow(steps[:-1])
     if job.checks is not None:
         from shardwright.steps.schema.step import schema_steps
@@ -54,8 +62,10 @@ def make_steps(job: Job) -> list[Step]:
     return steps
 
 
-def check_steps(job: Job, steps: Sequence[Step]) -> None:
+def check_steps(job: Job, steps: JobSteps) -> None:
     """Raise JobError for the first fault in a step that shows without reading any data."""
+    for name, own in steps.of_sources.items():
+        check_steps(job.of_source(name), own)
     for index, step in enumerate(steps):
         with _naming_the_line(job, index):
             step.check()

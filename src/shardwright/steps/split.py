@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from shardwright.job.settings import Settings, Whole
-from shardwright.job.source import DEFAULT_SPLIT, SplitName
+from shardwright.job.source import DEFAULT_SPLIT, SOURCE_COLUMN, SplitName
 from shardwright.job.steps import Names
 from shardwright.job.units import parse_share_or_count
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
@@ -75,7 +75,12 @@ class Split(Step):
         self._seed = settings.seed
 
     def fingerprint(self) -> object:
-        return [list(self._shares.items()), self._by, str(self._seed)]
+        return [
+            list(self._shares.items()),
+            self._by,
+            str(self._seed),
+            *[SOURCE_COLUMN] * bool(self.source_names),
+        ]
 
     def new_splits(self) -> Sequence[str]:
         return list(self._shares)
@@ -102,5 +107,6 @@ class Split(Step):
         # Text is read, since one `007` in a new CSV file turns a column of numbers into text.
         if len(self._by) == 1:
             return hash_column(table[self._by[0]], read_text=True)
-        names = self._by or [name for name in table.schema.names if name not in _ORIGIN]
+        origin = (*_ORIGIN, SOURCE_COLUMN) if self.source_names else _ORIGIN
+        names = self._by or [name for name in table.schema.names if name not in origin]
         return hash_rows(table.select(names) if names else table, read_text=True)

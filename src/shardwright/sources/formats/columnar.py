@@ -81,10 +81,10 @@ def read_columnar(
             if not scan.lines and scan.listener and (names := class_labels(batch.schema)):
                 scan.listener.name_labels(names)
             scan.size = int(share * scan.piece.size)
-            yield from _blocks(batch, scan)
+            yield from batch_blocks(batch, scan)
 
 
-def _blocks(batch: pa.RecordBatch, scan: Scan) -> Iterator[SourceBlock]:
+def batch_blocks(batch: pa.RecordBatch, scan: Scan) -> Iterator[SourceBlock]:
     wanted = scan.source.columns
     names = distinct_names(batch.schema.names)
     batch = batch.rename_columns(names).select([name for name in names if not wanted or name in wanted])

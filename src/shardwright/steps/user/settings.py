@@ -1,28 +1,13 @@
 """The settings that `map` and `filter: {fn}` share."""
 
 import os
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from shardwright.job.settings import Positive, Settings
+from shardwright.job.settings import Function, Positive, Settings
 
 BatchFormat = Literal["python", "arrow", "polars", "pandas", "numpy"]
-
-
-def _function(value: object) -> object:
-    if isinstance(value, str):
-        module, _, name = value.rpartition(":")
-        if module and all(part.isidentifier() for part in name.split(".")):
-            return value
-    elif callable(value):
-        return value
-    found = repr(value) if isinstance(value, str) else "this"
-    raise ValueError(f"{found} does not name a function: write file.py:name or package.module:name")
-
-
-Function = Annotated[str | Callable[..., Any], PlainValidator(_function, json_schema_input_type=str)]
 
 
 def _paths(value: object) -> object:

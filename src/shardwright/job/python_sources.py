@@ -1,0 +1,74 @@
+"""What only Python can give as a source: a function, or data in memory."""
+
+import sys
+from collections.abc import Generator, Mapping
+from typing import Any
+
+from shardwright.errors import JobError
+
+_DATA = (
+    "pyarrow.Table",
+    "pyarrow.RecordBatch",
+    "pyarrow.RecordBatchReader",
+    "pandas.DataFrame",
+    "polars.DataFrame",
+    "polars.LazyFrame",
+    "datasets.Dataset",
+    "datasets.IterableDataset",
+    "shardwright.reading.dataset.Dataset",
+)
+
+
+class InMemory:
+    """Hides the data from all that walks a job: it is not copied, and a `${NAME}` in it stays as it is."""
+
+    def __init__(self, data: Any) -> None:
+        self.splits: dict[str, Any] = dict(data) if isinstance(data, Mapping) else {"train": data}
+
+
+def is_instance(value: object, *classes: str) -> bool:
+    """Imports nothing: no object can be of a class whose module is not loaded."""
+    for dotted in classes:
+        module, _, name = dotted.rpartition(".")
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            return True
+    return False
+
+
+def is_data(value: object) -> bool:
+    """Whether it is rows in memory, or a mapping from split to them."""
+    if isinstance(value, Mapping):
+        parts = list(value.values())
+        return any(map(_is_rows, parts)) and all(_is_rows(part) or part == [] for part in parts)
+    return _is_rows(value)
+
+
+def _is_rows(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(row, Mapping) for row in value)
+    return is_instance(value, *_DATA)
+
+
+def spell_out_source(source: Any) -> Any:
+    """The mapping that a function or data stands for. Any other source stays as it is."""
+    if isinstance(source, Generator):
+        raise JobError(
+            "the source is a generator that has been started, which cannot be sent to a worker or run "
+            f"again. Give the function itself, as {source.__name__.strip('<>')} and not its call, or a list."  # type: ignore[attr-defined]
+        )
+    if isinstance(source, Mapping) and is_data(source.get("data")):
+        return {**source, "data": InMemory(source["data"])}
+    if isinstance(source, Mapping) and not source.keys().isdisjoint({"steps", "shards"}):
+        return source
+    if is_data(source):
+        return {"data": InMemory(source)}
+    return {"generator": source} if callable(source) else source
+
+
+def spell_out_sources(job: Mapping[str, Any]) -> dict[str, Any]:
+    job = dict(job)
+    if "source" in job:
+        job["source"] = spell_out_source(job["source"])
+    if isinstance(job.get("sources"), Mapping):
+        job["sources"] = {name: spell_out_source(source) for name, source in job["sources"].items()}
+    return job
