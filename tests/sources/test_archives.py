@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+import re
 import tarfile
 import zipfile
 
@@ -103,7 +104,7 @@ def test_splits_come_from_one_archive_and_a_test_file_in_train_is_noted(tmp_path
     paths = {split: f"zip://{split}.jsonl::{path}" for split in ("train", "test")}
     assert not build({"source": {"paths": paths}, "output": str(tmp_path / "out")}).notes
     assert rows_of(tmp_path / "out", "test") == [{"n": 2}]
-    assert "'test.jsonl': named as test data" in load(path).notes[0]
+    assert re.match(r"'test.jsonl': named as test data.* set source.paths", load(path).notes[0])
 
 
 def test_archive_beside_other_data_stays_left_out(tmp_path):

@@ -68,7 +68,7 @@ def test_nearest_metadata_counts_also_under_a_glob_and_takes_types(stored):
     [
         ({"metadata.csv": "name,n\na,1\n"}, BadFile, "d/metadata.csv has 1 row with no file_name"),
         ({"metadata.jsonl": '{"file_name": "a"}\n{oops\n'}, BadFile, "d/metadata.jsonl, line 2: not valid"),
-        ({"metadata.jsonl": "", "metadata.csv": ""}, JobError, "has both"),
+        ({"metadata.jsonl": "", "metadata.csv": ""}, JobError, "describe one folder"),
     ],
 )
 def test_bad_metadata_is_named(stored, metadata, error, message):

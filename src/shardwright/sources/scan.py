@@ -75,7 +75,8 @@ class Scan:
         if self.listener and number:
             self.listener.count(what, number)
 
-    def note(self, remark: str) -> None:
+    def note(self, remark: str, member: str = "") -> None:
+        """Of the members of an archive that have one note, the first is named."""
         if self.listener and remark not in self._noted:
             self._noted.add(remark)
-            self.listener.note(remark)
+            self.listener.note(f"in {member!r}, {remark}" if member else remark)

@@ -142,10 +142,11 @@ def _likely_steps(schema: pa.Schema, values: dict[str, list[Any]]) -> list[str]:
             tokenizer = "HuggingFaceTB/SmolLM2-135M-Instruct"
             chat = f"chat: {{tokenizer: {tokenizer}, column: {_key(name)}, max_length: 2048}}"
             return [split, chat, "pack: {length: 2048, method: best_fit}"]
+    labels = {"__key__", "path"} if "bytes" in schema.names else {"__key__"}
     lengths = {
         name: sum(map(len, values.get(name, [])))
         for name in schema.names
-        if schema.field(name).type == pa.string()
+        if schema.field(name).type == pa.string() and name not in labels
     }
     if not lengths:
         return [split]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 import xxhash
 
+from shardwright.errors import JobError
 from shardwright.sources.piece import Bundle, MetadataShare, SourceFile
 
 _MEAN_BYTES = 64 << 20
@@ -29,9 +30,17 @@ def folder_of(name: str) -> str:
     return name[: name.rfind("/") + 1]
 
 
+def refuse_two_tables(names: Iterable[str]) -> None:
+    first: dict[str, str] = {}
+    for name in names:
+        if (other := first.setdefault(folder_of(name), name)) != name:
+            raise JobError(f"both {other!r} and {name!r} describe one folder. Keep one of them.")
+
+
 def bundled(files: Sequence[SourceFile], loose: set[str], metadata: Sequence[SourceFile]) -> list[SourceFile]:
     """`files`, with each run of those whose names are in `loose` replaced by its bundles."""
     tables = {folder_of(file.name): file for file in metadata}
+    refuse_two_tables(file.name for file in metadata)
     result: list[SourceFile] = []
     for (is_loose, *_), run in groupby(files, lambda file: (file.name in loose, file.split, file.partition)):
         alike = list(run)

@@ -250,17 +250,11 @@ class _PathSearch:
         else:
             children = self._tree.children(folder, deep=deep)
             self._table_finder.see(folder, children)
-            self._see_metadata(folder, children)
+            for name in METADATA_NAMES:
+                if name in children and not children[name].is_folder:
+                    self._metadata[f"{folder}/{name}"] = children[name]
             return children
         return None
-
-    def _see_metadata(self, folder: str, children: dict[str, Node]) -> None:
-        names = [name for name in METADATA_NAMES if name in children and not children[name].is_folder]
-        if self._is_loose and len(names) > 1:
-            raise JobError(
-                f"{printable(self._name(folder))} has both {' and '.join(names)}. Keep one of them."
-            )
-        self._metadata |= {f"{folder}/{name}": children[name] for name in names}
 
     def _walk(self, folder: str, node: Node, above: tuple[str, ...]) -> None:
         """Take all that is below a folder. `above` is empty for one that the job's path itself matched."""

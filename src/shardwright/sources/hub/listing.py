@@ -12,11 +12,14 @@ from shardwright.errors import JobError, ShardwrightError, printable
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources.discovery import cards
+from shardwright.sources.discovery.bundles import bundled
 from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
 from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.splits import assign_splits, common_folder
+from shardwright.sources.formats.detection import is_named_as_archive
 from shardwright.sources.hub.repository import Repository
 from shardwright.sources.io.hub_requests import HubError
+from shardwright.sources.media import is_metadata
 from shardwright.sources.piece import Listing, SourceFile
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -39,26 +42,32 @@ def list_hub_files(source: Source, tick: Callable[[], None], built_from: Sequenc
         some = "; ".join(f"{path} ({why})" for path, why in sorted(assigned.left_out.items())[:5])
         advice = f"Left out: {printable(some)}. To read them, set source.format." if some else "It is empty."
         raise JobError(f"{_described(source)} has no data file. {advice}")
+
+    def file_at(path: str, split: str) -> SourceFile:
+        url = repository.url(snapshot.commit, path)
+        return SourceFile(url, root + path, split, *snapshot.files[path], card_options=options)
+
+    metadata = set(filter(is_metadata, snapshot.files)) if source.format == "files" else set()
     found = [
-        FoundFile(
-            SourceFile(
-                repository.url(snapshot.commit, path),
-                root + path,
-                split,
-                *snapshot.files[path],
-                card_options=options,
-            ),
-            SearchedPath(root, "", names_a_file=False),
-        )
+        FoundFile(file_at(path, split), SearchedPath(root, "", names_a_file=False))
         for split, paths in assigned.splits.items()
         for path in paths
+        if path not in metadata
     ]
     notes = [(root.rstrip("/"), remark) for remark in remarks + card_remarks]
     notes += [(root + path, note) for path, note in assigned.notes.items()]
     found, partition_notes = with_partitions(found, source)
+    files = [entry.file for entry in found]
+    if source.format == "files":
+        loose = {file.name for file in files if not is_named_as_archive(file.name)}
+        files = bundled(files, loose, [file_at(path, "") for path in sorted(metadata)])
     return Listing(
-        [entry.file for entry in found],
-        {root + path: why for path, why in sorted(assigned.left_out.items()) if path not in cards.CARD_FILES},
+        files,
+        {
+            root + path: why
+            for path, why in sorted(assigned.left_out.items())
+            if path not in cards.CARD_FILES and path not in metadata
+        },
         notes + partition_notes + check_listing(found, {}, source, tick),
         partition_keys(found),
         [snapshot],

@@ -66,7 +66,7 @@ class _MemberListener:
         self._scan.count(what, number)
 
     def note(self, remark: str) -> None:
-        self._scan.note(f"in {self._name!r}, {remark}")
+        self._scan.note(remark, self._name)
 
     def name_labels(self, names: dict[str, list[str]]) -> None:
         if self._scan.listener:

@@ -26,6 +26,8 @@ from shardwright.sources.scan import Scan
 
 # An archive can be made to hold itself.
 _MAX_DEPTH = 3
+_SHORT_LIST = 1000
+_BYTES_PER_ENTRY = 4096
 
 
 def cut_zip(content: Content, scan: Scan, shard_size: int) -> list[Piece]:
@@ -34,7 +36,9 @@ def cut_zip(content: Content, scan: Scan, shard_size: int) -> list[Piece]:
         return []
     with zip_members(content, scan) as members:
         sizes = [member.size for member in Selection(scan).of_list(members)]
-    return cut_by_sizes(scan.piece.file, sizes, shard_size)
+    # Each piece reads the whole list of members, which must not take longer than its own members do.
+    least = (len(members) - _SHORT_LIST) * _BYTES_PER_ENTRY
+    return cut_by_sizes(scan.piece.file, sizes, max(shard_size, least))
 
 
 def read_archive(content: Content, scan: Scan) -> Blocks:
@@ -98,7 +102,9 @@ def _check_names(sizes: Sequence[tuple[str, int]], scan: Scan) -> None:
         FoundFile(SourceFile(f"/{name}", name, file.split, size, str(number)), search)
         for number, (name, size) in enumerate(sizes)
     ]
-    for name, note in check_listing(found, {}, scan.source, scan.advance):
+    # As if `splits: auto` were set, so that no note advises it: it does not look into an archive.
+    source = scan.source.model_copy(update={"splits": "auto"})
+    for name, note in check_listing(found, {}, source, scan.advance):
         scan.note(f"{excerpt(name)!r}: {note}")
     for name, count in Counter(name for name, _ in sizes).items():
         if count > 1:

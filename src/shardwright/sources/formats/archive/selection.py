@@ -113,6 +113,7 @@ class Selection:
 
     def _decide(self, members: list[Member]) -> list[Member]:
         if self.format == "webdataset":
+            self._chosen_count = len(members)
             return members
         metadata = [member for member in members if is_metadata(member.name)]
         members = [member for member in members if self._is_asked_for(member.name)]
@@ -165,7 +166,7 @@ class Selection:
         """Call it once, when all members have been seen."""
         rest = self._left_out_count - len(self._left_out)
         named = ", ".join(self._left_out) + (f" and {rest:,} more" if rest else "")
-        if not self._chosen_count and self.format != "webdataset":
+        if not self._chosen_count and (self.format != "webdataset" or self._globs):
             cause = (
                 "the path matches no data file in the archive"
                 if self._globs

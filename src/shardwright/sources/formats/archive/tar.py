@@ -39,6 +39,9 @@ def tar_members(chunks: Iterator[bytes]) -> Iterator[Member]:
                 continue
             if is_padding and has_ended:
                 return
+            if not start:
+                cause = "the file is no zip or tar archive, or its start is corrupt or cut short"
+                raise BadFile(cause, advice=CORRUPT_ADVICE) from None
             if len(stream.last) < tarfile.BLOCKSIZE:
                 raise _cut_short() from None
             raise _corrupt(start, str(error)) from None

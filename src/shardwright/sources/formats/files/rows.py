@@ -10,7 +10,7 @@ from typing import Any
 
 from shardwright.errors import BadFile, BadRow, excerpt
 from shardwright.sources import limits
-from shardwright.sources.discovery.bundles import folder_of, nearest_folder
+from shardwright.sources.discovery.bundles import folder_of, nearest_folder, refuse_two_tables
 from shardwright.sources.formats.archive.member import Member, full_name, member_scan
 from shardwright.sources.formats.base import Blocks
 from shardwright.sources.formats.files.metadata import Metadata
@@ -45,6 +45,7 @@ def read_archived_files(
     members: Iterable[Member], metadata: Sequence[Member], sizes: Sequence[tuple[str, int]], scan: Scan
 ) -> Blocks:
     """When `members` has ended, `sizes` has the names of all the archive's files."""
+    refuse_two_tables(full_name(scan, member.name) for member in metadata)
     tables = [Metadata(member_scan(scan, member), scan) for member in metadata]
     described = {folder_of(table.name): table.rows_by_file(None) for table in tables}
     files = ((full_name(scan, one.name), one.size, partial(_joined, one)) for one in members)
