@@ -15,6 +15,7 @@ from shardwright.coordinator.preview import preview
 from shardwright.errors import JobError
 from shardwright.job.loading import load_job
 from shardwright.sources.suggest import suggest_job
+from support.archives import tarred, zipped
 from support.hub_server import TOKEN, hub_server
 from support.jobs import PicklingExecutor, build, rows_of
 
@@ -238,7 +239,7 @@ def card(*configs):
     [
         ({}, {"hub": "owner/nmae"}, "the Hub has no dataset owner/nmae that you may read"),
         ({}, {"hub": "imdb"}, "not a dataset's whole name"),
-        ({}, {"paths": "data"}, "give either paths or hub"),
+        ({}, {"paths": "data"}, "give one of paths, hub"),
         ({}, {"revision": "v9"}, "has no revision 'v9'"),
         ({"README.md": "words"}, {}, "has no data file"),
         ({"a.jsonl": "{}"}, {"config": "en"}, "has no config 'en': its card lists none"),
@@ -292,6 +293,40 @@ def test_card_argument_that_holds_itself_is_only_noted(hub):
     readme = "---\nconfigs:\n- config_name: a\n  names: &all [*all]\n---\n"
     hub.push(NAME, {"README.md": readme, "a.jsonl": lines(1)})
     assert "its card sets 'names', which was not applied" in build(job()).notes[0]
+
+
+def test_folders_of_images_are_joined_to_their_metadata(hub):
+    files = {".gitattributes": "*", "README.md": "words", "train/cat/a.jpg": "A", "test/b.png": "B"}
+    hub.push(NAME, files | {"train/metadata.csv": "file_name,id\ncat/a.jpg,1\n"})
+    build(job())
+    assert rows_of("out") == [{"path": f"hf://datasets/{NAME}/train/cat/a.jpg", "bytes": b"A", "id": 1}]
+    assert [row["bytes"] for row in rows_of("out", "test")] == [b"B"]
+
+
+def test_archives_and_webdataset_shards_are_read(hub):
+    hub.push(
+        NAME, {"train.zip": zipped({"a.jsonl": lines(1, 2)}), "test.tar.gz": tarred({"b.csv": "id\n3"}, "gz")}
+    )
+    build(job())
+    assert (ids(), ids("test")) == ([1, 2], [3])
+    hub.push(NAME, {"shard-0.tar": tarred({"k.txt": "words", "k.cls": "4"})})
+    build(job())
+    assert rows_of("out") == [{"__key__": "k", "txt": "words", "cls": 4}]
+
+
+def test_named_sources_rerun_offline_each_with_its_own_config(hub):
+    commit = hub.push(NAME, {"README.md": TWO_CONFIGS, "en/a.jsonl": lines(1), "de/a.jsonl": lines(2)})
+    sources = {"en": {"hub": NAME, "config": "english"}, "de": {"hub": NAME, "config": 2024}}
+    assert build({"sources": sources, "output": "out"}).report.hub_commits == {NAME: commit}
+    hub.stop()
+    assert build({"sources": sources, "output": "out"}).shards["built"] == 0
+    assert ids() == [1, 2]
+
+
+def test_partition_folders_become_columns(hub):
+    hub.push(NAME, {"data/lang=en/a.jsonl": lines(1), "data/lang=a%2Fb/a.jsonl": lines(2)})
+    build(job(partitions=True))
+    assert rows_of("out") == [{"id": 2, "lang": "a/b"}, {"id": 1, "lang": "en"}]
 
 
 def test_init_writes_a_job_that_runs(hub, project):

@@ -14,6 +14,7 @@ from shardwright.job.source import Source
 from shardwright.sources.discovery import cards
 from shardwright.sources.discovery.bundles import bundled
 from shardwright.sources.discovery.checks import FoundFile, SearchedPath, check_listing, partition_keys
+from shardwright.sources.discovery.exclusions import is_only_media
 from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.splits import assign_splits, common_folder
 from shardwright.sources.formats.detection import is_named_as_archive
@@ -35,7 +36,8 @@ def list_hub_files(source: Source, tick: Callable[[], None], built_from: Sequenc
     snapshot, remarks = _current_snapshot(repository, source, built_from)
     config = msgspec.convert(snapshot.card, cards.Config)
     options, card_remarks = cards.card_options(source, config)
-    assigned = assign_splits(snapshot.files, config, source.format, _described(source))
+    format = source.format or ("files" if _is_media_folder(snapshot, config) else None)
+    assigned = assign_splits(snapshot.files, config, format, _described(source))
     # Names and stamps leave the commit out, so that a new one builds only the files that it changes.
     root = f"hf://datasets/{source.hub}/"
     if not assigned.splits:
@@ -47,7 +49,7 @@ def list_hub_files(source: Source, tick: Callable[[], None], built_from: Sequenc
         url = repository.url(snapshot.commit, path)
         return SourceFile(url, root + path, split, *snapshot.files[path], card_options=options)
 
-    metadata = set(filter(is_metadata, snapshot.files)) if source.format == "files" else set()
+    metadata = set(filter(is_metadata, snapshot.files)) if format == "files" else set()
     found = [
         FoundFile(file_at(path, split), SearchedPath(root, "", names_a_file=False))
         for split, paths in assigned.splits.items()
@@ -58,7 +60,7 @@ def list_hub_files(source: Source, tick: Callable[[], None], built_from: Sequenc
     notes += [(root + path, note) for path, note in assigned.notes.items()]
     found, partition_notes = with_partitions(found, source)
     files = [entry.file for entry in found]
-    if source.format == "files":
+    if format == "files":
         loose = {file.name for file in files if not is_named_as_archive(file.name)}
         files = bundled(files, loose, [file_at(path, "") for path in sorted(metadata)])
     return Listing(
@@ -72,6 +74,12 @@ def list_hub_files(source: Source, tick: Callable[[], None], built_from: Sequenc
         partition_keys(found),
         [snapshot],
     )
+
+
+def _is_media_folder(snapshot: HubSnapshot, config: cards.Config) -> bool:
+    """As in `datasets`, a table of metadata beside images or audio is joined to them unasked."""
+    own = [path for path in snapshot.files if path.startswith(config.folder) and not is_metadata(path)]
+    return is_only_media([path for path in own if "/." not in f"/{path}" and path not in cards.CARD_FILES])
 
 
 def _described(source: Source) -> str:

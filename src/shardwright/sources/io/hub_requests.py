@@ -78,7 +78,8 @@ class HubFile:
     """One file, with as much of an fsspec filesystem as `storage` uses."""
 
     protocol = "hf"
-    async_impl = False
+    # Which `storage` takes to mean that several requests may be under way.
+    async_impl = True
 
     def __init__(self, size: int, options: Mapping[str, Any]) -> None:
         self._size, self._options = size, options
