@@ -191,6 +191,34 @@ def test_bad_rows_of_every_stage_keep_their_place(folder):
     assert [own.rows_rejected for own in result.report.sources] == [1, 1]
 
 
+def test_a_file_that_changes_while_it_is_read_plans_its_source_again(folder):
+    def append_once(row):
+        if not (folder / "done").exists():
+            (folder / "done").touch()
+            write_jsonl("code.jsonl", [{"text": "five"}, {"text": "six"}])
+
+    write_jsonl("code.jsonl", [{"text": "five"}] * 1000)
+    changing = job(web="web", code={"paths": "code.jsonl", "steps": [{"map": append_once}]}, books=BOOKS)
+    assert "code.jsonl changed while it was being read: planning again" in build(changing).log
+    assert column("text") == ["one", "two", "three", "five", "six", "two", "four"]
+    assert build(changing)._was_up_to_date
+
+
+def test_lines_count_from_the_start_of_a_file_that_is_cut():
+    write_jsonl("long.jsonl", [{"text": str(number)} for number in range(60)])
+    cut = job([{"map": lambda row: {"x": 1 / (int(row["text"]) - 50)}}], long="long.jsonl")
+    with pytest.raises(sw.ShardwrightError, match=r"long\.jsonl, line 51: step 1"):
+        build(cut | {"run": {"shard_size": 200}})
+
+
+def test_label_names_follow_a_sources_own_steps():
+    write_jsonl("a.jsonl", [{"kind": "yes"}, {"kind": "no"}])
+    a = {"paths": "a.jsonl", "steps": [{"encode_labels": "kind"}]}
+    build(job([{"rename_columns": {"kind": "label"}}], a=a, web="web"))
+    assert sw.open_dataset("out").label_names == {"label": ["no", "yes"]}
+    assert column("label") == [1, 0, None, None, None]
+
+
 def test_a_copy_in_another_source_falls_into_the_same_split():
     write_jsonl("a.jsonl", [{"text": str(number)} for number in range(40)])
     build(job([{"split": {"test": 0.5}}], one="a.jsonl", two="a.jsonl"))

@@ -137,6 +137,9 @@ class NamedSource(Source):
     def _empty_is_absent(cls, steps: object) -> object:
         return [] if steps is None else steps
 
+    def for_workers(self) -> Self:
+        return super().for_workers().model_copy(update={"steps": []})
+
 
 NamedSources = dict[SplitName, Annotated[NamedSource, short_for("paths", str | list[str] | NamedSource)]]
 
