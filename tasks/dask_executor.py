@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -57,8 +57,8 @@ class DaskExecutor(BatchExecutor):
         self._view = ClusterView()
         # The threads of each worker that answers and has the resources.
         self._usable: dict[str, int] = {}
-        # By key: the Dask future, and the wait for its result.
-        self._futures: dict[str, tuple[Any, Future[None]]] = {}
+        # Dask's future of each batch, by its key.
+        self._futures: dict[str, Any] = {}
         self._warned: set[SentBatch] = set()
 
     def prepare(self, count: int) -> None:
@@ -114,7 +114,8 @@ class DaskExecutor(BatchExecutor):
             workers=preferred or None,
             allow_other_workers=bool(preferred),
         )
-        self._futures[sent.key] = future, dask_compat.on_client_loop(self._client, self._collect(future))
+        self._futures[sent.key] = future
+        dask_compat.on_client_loop(self._client, self._collect(future))
 
     async def _collect(self, future: Any) -> None:
         try:
@@ -129,9 +130,9 @@ class DaskExecutor(BatchExecutor):
     def forget(self, sent: SentBatch) -> None:
         super().forget(sent)
         self._warned.discard(sent)
-        if futures := self._futures.pop(sent.key, None):
-            futures[1].cancel()
-            futures[0].release()
+        # This also ends `_collect`. Cancelling that would cancel a fetch that Dask shares among futures.
+        if future := self._futures.pop(sent.key, None):
+            future.release()
 
     def receive(self, sent: SentBatch, message: Message) -> None:
         self._warned.discard(sent)
@@ -214,7 +215,7 @@ class DaskExecutor(BatchExecutor):
         view, silence = self._view, sent.silence.read()
         if worker not in view.workers:
             # A view from before its last event may be from before it joined.
-            if view.asked > sent.silence.began and not self._futures[sent.key][0].done():
+            if view.asked > sent.silence.began and not self._futures[sent.key].done():
                 self._count_loss(sent, "died or left")
         elif worker in view.silent or silence > _SILENCE_ON_LIVE_WORKER * view.patience:
             self._send_again(sent, f"stalled: it was frozen for {format_duration(view.patience)}")

@@ -4,6 +4,7 @@ When one of these fails after an upgrade, mend `flows/prefect_compat.py` or `tas
 """
 
 import inspect
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import pytest
@@ -48,11 +49,18 @@ def test_dask_scheduler_describes_its_workers_and_its_dashboard(client):
     assert dask_compat.dashboard_link(client) == client.dashboard_link
 
 
-def test_dask_future_can_be_awaited_on_the_clients_loop(client):
+def test_dask_future_can_be_awaited_on_the_clients_loop_until_it_is_released(client):
     async def result(future):
-        return await future
+        try:
+            return await future
+        except CancelledError:
+            return "released"
 
     assert dask_compat.on_client_loop(client, result(client.submit(abs, -1))).result(20) == 1
+    never_run = client.submit(abs, -2, resources={"absent": 1})
+    waiting = dask_compat.on_client_loop(client, result(never_run))
+    never_run.release()
+    assert waiting.result(20) == "released"
 
 
 def test_prefect_has_the_queues_the_routes_and_the_migrations():
