@@ -12,6 +12,7 @@ from dataclasses import replace
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
 from shardwright.coordinator.conversion import convert_parts
+from shardwright.coordinator.findings import gather_findings
 from shardwright.coordinator.publishing import claim_output, delete_obsolete, publish_version
 from shardwright.coordinator.reject_limits import forgetting_rejects_past_limit
 from shardwright.coordinator.repair import with_repairs
@@ -49,3 +50,4 @@ def _build_shards(builder: Builder) -> None:
     for stage in builder.plan.stages:
         builder.run_stage(stage)
     convert_parts(builder)
+    builder.findings = gather_findings(builder)

@@ -99,7 +99,7 @@ def test_partitioned_exact_dedup_equals_a_set(files):
     assert found == list(dict.fromkeys(text for some in texts for text in some))
 
 
-# Where 0.1.0 stored the result of one task of each kind, for the job below.
+# Where 0.1.0 stored one task of each kind for the job below. The last, quick one lacked the sample of copies.
 RELEASED_TASK_KEYS = {
     "Judgement": "8e0314c59e5faa4882f962887f0edfd1",
     "Claim": "c72601b7b97e34cd3ab69fd7bb412fa4",
@@ -109,7 +109,6 @@ RELEASED_TASK_KEYS = {
     "FindCandidates": "aa17b914d727f707e6a0d3b1f0854d5f",
     "Confirm": "c0d0f16bb373e7deb1cfd14adf39b3fe",
     "Answer": "b305b5a218bdbe30706263530c641aa2",
-    "Settle": "26d1453297f9670c660fca0c8917fd11",
 }
 
 

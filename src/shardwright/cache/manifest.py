@@ -92,10 +92,14 @@ class StepReport(msgspec.Struct):
     details: dict[str, Any] = {}
     # Of a named source's own step.
     source: str = ""
+    # What the job calls it.
+    name: str = ""
+    # The rows dropped for each reason. Those that a batched map leaves out are here, and in `added`.
+    reasons: dict[str, int] = {}
 
     @property
     def title(self) -> str:
-        return f"{self.source}: {self.step}" if self.source else self.step
+        return f"{self.source}: " * bool(self.source) + (self.name or self.step)
 
 
 class SourceReport(msgspec.Struct):
@@ -146,6 +150,8 @@ class Report(msgspec.Struct):
     sources: list[SourceReport] = []
     # The commit of each dataset that was read from the Hub.
     hub_commits: dict[str, str] = {}
+    # A blob; see findings.py.
+    findings: str = ""
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -247,7 +253,8 @@ def require_checksum(manifest: Manifest, name: str) -> None:
 
 def _check(manifest: Manifest) -> None:
     decode_schema(manifest.arrow_schema)
-    blobs = [rejects.path for rejects in manifest.report.rejects] + [manifest.ledger] * bool(manifest.ledger)
+    blobs = [rejects.path for rejects in manifest.report.rejects]
+    blobs += [manifest.ledger, manifest.report.findings]
     for path in [*blobs, *manifest.index, *(part.path for part in manifest.parts)]:
         if _OUTSIDE.search(path):
             raise ValueError(f"it names {path!r}, which is outside the cache")

@@ -170,6 +170,20 @@ def read_part(store: Store, part: Part, schema: pa.Schema, tick: Callable[[], No
         yield pa.Table.from_batches(batches, schema)
 
 
+def read_part_row(
+    store: Store, part: Part, schema: pa.Schema, number: int, tick: Callable[[], None]
+) -> pa.Table:
+    """Reads only the record batch that holds it, unless the part is of format 1."""
+    read = _reader(store, part, tick)
+    checksums = entries_of([with_checksums(store, part, read)])["checksum"]
+    batch = int(np.cumsum(part.batch_rows).searchsorted(number, "right"))
+    start = part.offset + sum(part.batch_bytes[:batch])
+    rows = decode_batch(
+        store, part.path, read(start, start + part.batch_bytes[batch]), int(checksums[batch]), schema
+    )
+    return pa.Table.from_batches([rows], schema).slice(number - sum(part.batch_rows[:batch]), 1)
+
+
 def with_checksums(store: Store, part: Part, read: RangeReader) -> Part:
     """A format 1 part gets its batches' checksums, if the same bytes give the checksum in its name."""
     if part.batch_checksums:

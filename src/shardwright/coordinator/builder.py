@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from shardwright.cache.damage import DamagedFile
+from shardwright.cache.findings import StepFindings
 from shardwright.cache.layout import digest, record_path
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator import joining
@@ -20,7 +21,7 @@ from shardwright.coordinator.plan import Plan, list_source
 from shardwright.coordinator.reject_limits import PastLimit, TooManyRejects, keys_with_rejects
 from shardwright.coordinator.rounds import Rounds, run_rounds, together
 from shardwright.coordinator.settling import UNIT_STRIDE, Settling
-from shardwright.coordinator.units import Shard, Unit
+from shardwright.coordinator.units import Shard, StoredRow, Unit
 from shardwright.errors import DataError, JobError, ShardwrightError, StepError, describe_place
 from shardwright.job.units import counted
 from shardwright.shard.feeds import PartsFeed, Removal, SourceChanged, SourceFeed
@@ -58,6 +59,8 @@ class Builder:
         # For the report: where each column first needed JSON, and what each global filter found.
         self.json_causes: dict[str, tuple[Shard, int]] = {}
         self.details: dict[int, dict[str, object]] = {}
+        self.copies: dict[int, list[tuple[StoredRow, StoredRow]]] = {}
+        self.findings: list[StepFindings] = []
         self._monitor, self._max_rows = monitor, max_rows
         # Of the stages before.
         self._keys_with_rejects: list[str] = []
@@ -231,6 +234,12 @@ class Builder:
             line = int(read_lines(self.plan.store, path, row.number, row.number + 1)[0])
             return describe_place(shard.file, line + self.dispatcher.lines_before(shard))
 
+        def stored(row: Row) -> StoredRow:
+            return StoredRow(self.shards[met[row.shard]], records[met[row.shard]], row.split, row.number)
+
+        # A comparison of an earlier version has only its examples.
+        pairs = () if step.fault else removals.sample or removals.examples
+        self.copies[index] = [(stored(kept), stored(gone)) for kept, gone in pairs]
         examples = [{"kept": place(kept), "removed": place(gone)} for kept, gone in removals.examples]
         self.details[index] = {**removals.details, **({"examples": examples} if examples else {})}
         removed = dict(zip(met, removals.by_shard, strict=True))

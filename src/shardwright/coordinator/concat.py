@@ -13,6 +13,7 @@ from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import column_types, decode_schema, encode_schema
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.column_checks import check_columns
+from shardwright.coordinator.findings import by_count
 from shardwright.coordinator.label_names import label_names
 from shardwright.coordinator.notes import condense
 from shardwright.coordinator.source_counts import count_by_source
@@ -84,14 +85,18 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
 
 def _step_reports(builder: Builder) -> list[StepReport]:
     plan = builder.plan
-    totals = [StepReport(step.label, source=plan.job.source_name) for step in plan.steps]
+    totals = [StepReport(step.label, source=plan.job.source_name, name=step.name) for step in plan.steps]
+    reasons = [Counter[str]() for _ in totals]
     for shard in builder.shards:
         for record in builder.records_of(shard):
+            for index, stats in record.stats.items():
+                reasons[index].update(stats.reasons)
             for index, share in record.steps.items():
                 _add(totals[index], share)
     for index, (step, total) in enumerate(zip(plan.steps, totals, strict=True)):
         change = total.rows_out + total.rejected - total.rows_in
         total.added, total.dropped = (change, 0) if step.reshapes else (0, -change)
+        total.reasons = by_count(+reasons[index])
         total.details = step.details(total) | builder.details.get(index, {})
     return totals
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from shardwright.cache.blobs import save_blob
+from shardwright.cache.findings import encode_findings
 from shardwright.cache.leases import Lease, hold_lease
 from shardwright.cache.ledger import Ledger
 from shardwright.cache.manifest import Manifest
@@ -77,6 +78,10 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
     for record in inventory.unsaved:
         save_record(plan.store, record)
         monitor.tick()
+    if builder.findings:
+        manifest.report.findings = save_blob(plan.store, encode_findings(builder.findings))
+        inventory.used.add(manifest.report.findings)
+        inventory.written([manifest.report.findings])
     shards = [shard for shard in builder.shards if shard.piece]
     ledger = Ledger(
         work=sorted(inventory.used - {part.path for part in manifest.parts}),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shardwright.errors import printable
 from shardwright.shard.feeds import PartsFeed, SourceFeed
@@ -44,6 +45,15 @@ class Shard:
             shards.append(shard)
             shard = shard.previous
         return shards
+
+
+class StoredRow(NamedTuple):
+    """The `number`th row of a split in one of a shard's records."""
+
+    shard: Shard
+    record: Record
+    split: str
+    number: int
 
 
 @dataclass(eq=False, slots=True)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from shardwright.cache.index import batch_edges, read_entries
 from shardwright.cache.manifest import Manifest
@@ -41,7 +42,7 @@ def sample_table(store: Store, manifest: Manifest) -> pa.Table:
     return pa.Table.from_batches(batches, manifest.schema)
 
 
-def length_percentiles(table: pa.Table) -> dict[str, list[int]]:
+def lengths_of(table: pa.Table) -> dict[str, NDArray[Any]]:
     """Of each text column in characters, and of each list column in items."""
     found = {}
     for name, column in zip(table.schema.names, table.columns, strict=True):
@@ -49,9 +50,15 @@ def length_percentiles(table: pa.Table) -> dict[str, list[int]]:
             measure = pc.utf8_length if pa.types.is_string(column.type) else pc.list_value_length
             lengths = [np.from_dlpack(chunk) for chunk in measure(column).drop_null().chunks if len(chunk)]
             if lengths:
-                points = np.percentile(np.concatenate(lengths), list(PERCENTILES.values()), method="nearest")
-                found[name] = points.tolist()
+                found[name] = np.concatenate(lengths)
     return found
+
+
+def length_percentiles(table: pa.Table) -> dict[str, list[int]]:
+    return {
+        name: np.percentile(lengths, list(PERCENTILES.values()), method="nearest").tolist()
+        for name, lengths in lengths_of(table).items()
+    }
 
 
 def first_rows(table: pa.Table, count: int) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.cache.manifest import StepReport
+from shardwright.cache.sampled_rows import Redactor
 from shardwright.columns.block import Block
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.observe import MixedValues, UnstorableValue
@@ -22,6 +23,7 @@ from shardwright.shard.pipeline import Pipeline
 from shardwright.shard.records import Record, SplitOutput
 from shardwright.shard.rejects import RejectLog
 from shardwright.shard.sink import read_outputs
+from shardwright.shard.step_stats import StatsCollector
 from shardwright.shard.workspace import TaskWorkspace
 from shardwright.sources.discovery.listing import has_changed
 from shardwright.sources.piece import Piece
@@ -38,10 +40,13 @@ class SourceChanged(ShardwrightError):
 class ReadCounter:
     """The `ReadListener` that counts what a reader reports into the shard's record."""
 
-    def __init__(self, record: Record, workspace: TaskWorkspace, rejects: RejectLog) -> None:
+    def __init__(
+        self, record: Record, workspace: TaskWorkspace, rejects: RejectLog, redactors: Sequence[Redactor] = ()
+    ) -> None:
         self.record = record
         self.workspace = workspace
         self.rejects = rejects
+        self.redactors = redactors
 
     def advance(self, size: int, lines: int) -> None:
         self.workspace.progress.bytes_read, self.record.lines = size, lines
@@ -132,6 +137,7 @@ class PartsFeed:
         beat.enter(READING)
         counter.rejects.lines_lost_at = self.lines_lost_at
         removed = self.removal.step.removed_rows(self.removal.rows, counter.workspace) if self.removal else {}
+        stats = self.removal and StatsCollector(self.removal.step, counter.workspace, counter.redactors)
         passed: dict[str, int] = {}
         for number, outputs in enumerate(self.outputs):
             if not outputs:
@@ -142,9 +148,9 @@ class PartsFeed:
                 passed[batch.split] = first + len(batch)
                 progress.bytes_read += batch.table.nbytes
                 progress.rows_read += len(batch)
-                if batch.split in removed:
+                if stats and batch.split in removed:
                     start, stop = np.searchsorted(removed[batch.split], [first, first + len(batch)])
-                    batch = self._without(batch, removed[batch.split][start:stop] - first, counter)
+                    batch = self._without(batch, removed[batch.split][start:stop] - first, counter, stats)
                 if len(batch) and self.join:
                     batch = self.join.apply(batch)
                 if len(batch) and self.removal:
@@ -154,8 +160,12 @@ class PartsFeed:
                 progress.update()
                 yield
                 beat.enter(READING)
+        if self.removal and stats:
+            counter.record.stats[self.removal.index] = stats.close()
 
-    def _without(self, batch: Batch, rows: NDArray[np.int64], counter: ReadCounter) -> Batch:
+    def _without(
+        self, batch: Batch, rows: NDArray[np.int64], counter: ReadCounter, stats: StatsCollector
+    ) -> Batch:
         assert self.removal is not None
         step = self.removal.step
         report = counter.record.steps.setdefault(self.removal.index, StepReport(step.label))
@@ -164,6 +174,14 @@ class PartsFeed:
             for row in rows.tolist():
                 counter.rejects.bad_row_of(batch, row, BadRow(step.fault), self.removal.index)
             report.rejected += len(rows)
-        kept = np.ones(len(batch), bool)
-        kept[rows] = False
-        return batch.keep(kept)
+        elif step.finds_copies:
+            stats.count_drops(step.reason, len(rows))
+        elif len(rows):
+            stats.drop(batch, rows, step.reason, None)
+        stays = np.ones(len(batch), bool)
+        stays[rows] = False
+        kept = batch.keep(stays)
+        # The stage before has counted all of these rows as the step's output.
+        stats.add_output(batch.table, -1)
+        stats.add_output(kept.table)
+        return kept

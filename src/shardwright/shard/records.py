@@ -13,6 +13,7 @@ from shardwright.cache.store import Store
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError, TooManyBadRows
+from shardwright.shard.step_stats import StepStats
 from shardwright.sources.cell_tally import CellTally
 
 # Part of every key. Raise it when the same job and files would give other rows or records.
@@ -68,6 +69,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     rows_read: int = 0
     # By the step's index in the job.
     steps: dict[int, StepReport] = {}
+    stats: dict[int, StepStats] = {}
     counts: dict[str, int] = {}
     notes: list[str] = []
     # Of each CSV column that has a cell which is no number.
@@ -94,6 +96,7 @@ class Record(msgspec.Struct, omit_defaults=True):
         """Every file that it relies on, with its size where that is known."""
         outputs = [*self.outputs.values(), *self.tails.values()]
         blobs = [*self.blobs, self.rejects, *(output.lines for output in outputs)]
+        blobs += [stats.sample for stats in self.stats.values()]
         parts: dict[str, int | None] = {p.path: p.bytes for output in outputs for p in output.parts}
         return parts | dict.fromkeys(filter(None, blobs))
 

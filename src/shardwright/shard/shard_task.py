@@ -155,6 +155,7 @@ class _Pass:
         if isinstance(task.feed, SourceFeed) and not resume:
             schema_of_source = partial(source_schema, source=task.feed.source)
             self._source_inference = SchemaInference(next_assumed(), schema_of_source)
+        self._redactors = [redact for step in task.stage.steps.values() if (redact := step.redactor())]
         self._runners: list[StepRunner] = []
         self._writers: dict[int, CheckpointWriter] = {}
         for index, step in task.stage.steps.items():
@@ -162,7 +163,14 @@ class _Pass:
                 continue
             inference = SchemaInference(next_assumed(), schema_of) if isinstance(step, Map) else None
             runner = StepRunner(
-                index, step, workspace, self._rejects, hints, task.settings.retries, inference
+                index,
+                step,
+                workspace,
+                self._rejects,
+                hints,
+                task.settings.retries,
+                inference,
+                self._redactors,
             )
             self._runners.append(runner)
             if index in task.checkpoints.keys and isinstance(runner.step, UserCall):
@@ -220,7 +228,7 @@ class _Pass:
 
     def _send(self) -> Iterator[None]:
         if self._resume is None:
-            counter = ReadCounter(self._record, self._workspace, self._rejects)
+            counter = ReadCounter(self._record, self._workspace, self._rejects, self._redactors)
             yield from self._task.feed.send(self._pipeline, counter)
             return
         self._rejects.resume_from(self._resume.record)
@@ -244,6 +252,7 @@ class _Pass:
         schema = self._pipeline.expected_schema(runners) if written is None else written
         record.schema = "" if schema is None else encode_schema(schema)
         record.steps |= {runner.index: runner.report for runner in runners}
+        record.stats |= {runner.index: runner.stats.close() for runner in runners}
         record.notes += [note for runner in runners for note in runner.notes]
         if self._task.calls_generator or any(runs_user_code(runner.step) for runner in runners):
             record.imports |= with_relative_paths(unlisted_imports(), self._task.base)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.paged_blobs import read_range
-from shardwright.cache.parts import PartWriter, read_part
+from shardwright.cache.parts import PartWriter, read_part, read_part_row
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
 from shardwright.columns.labels import is_list
@@ -72,6 +72,18 @@ def read_outputs(
             for table in read_part(store, part, schema, tick):
                 start, stop = stop, stop + table.num_rows
                 yield Batch(table, read_lines(store, output.lines, start, stop, tick), split)
+
+
+def read_row(
+    store: Store, output: SplitOutput, schema: pa.Schema, number: int, tick: Callable[[], None]
+) -> tuple[pa.Table, int]:
+    """One row of an output, and its line."""
+    line = int(read_lines(store, output.lines, number, number + 1, tick)[0])
+    for part in output.parts:
+        if number < part.rows:
+            return read_part_row(store, part, schema, number, tick), line
+        number -= part.rows
+    raise IndexError(number)
 
 
 def read_lines(

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardwright.cache.blobs import read_checked
 from shardwright.cache.manifest import StepReport
+from shardwright.cache.sampled_rows import Redactor
 from shardwright.columns.block import Block
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.errors import BadRow, CodeError, DataError, ShardwrightError, StepError
@@ -22,8 +25,9 @@ from shardwright.shard.rebatching import Rebatcher
 from shardwright.shard.rejects import RejectLog
 from shardwright.shard.retry_hints import RetryHints, RowRange
 from shardwright.shard.row_retries import FailedRow, RowRetries
+from shardwright.shard.step_stats import StatsCollector
 from shardwright.shard.workspace import TaskWorkspace, is_full_disk
-from shardwright.steps.base import Batch, Step
+from shardwright.steps.base import Batch, Reasons, Step
 from shardwright.steps.user.call import UserCall, WrongReturn
 from shardwright.steps.user.code import user_traceback
 
@@ -43,11 +47,15 @@ class StepRunner:
         hints: RetryHints,
         retries: int,
         inference: SchemaInference | None,
+        redactors: Sequence[Redactor] = (),
     ) -> None:
         self.index = index
         self.step = copy.copy(step)
         self.inference = inference
         self.report = StepReport(step.label)
+        self.stats = StatsCollector(step, workspace, redactors)
+        # What the call under way has reported. It counts only if the call passes: others are repeated.
+        self._pending: list[Callable[[], None]] = []
         self.notes: list[str] = []
         self.store, self.tick = workspace.store, workspace.tick
         self.new_blob, self.keep_blob = workspace.new_blob, workspace.keep_blob
@@ -89,6 +97,7 @@ class StepRunner:
         yield from self._run(self._rebatcher.rest())
         self._heartbeat.enter(self.index)
         yield from self._counted(self.step.finish(self))
+        self._record_pending()
 
     @property
     def name(self) -> str:
@@ -98,6 +107,7 @@ class StepRunner:
         for batch in batches:
             first = self.report.rows_in
             self.report.rows_in += len(batch)
+            self.stats.add_input(batch.table)
             results = list(self._around_suspects(batch, first))
             self._progress.passed_on, self._progress.called = self.report.rows_in, 0
             self._show_progress()
@@ -106,6 +116,7 @@ class StepRunner:
     def _counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in filter(len, batches):
             self.report.rows_out += len(batch)
+            self.stats.add_output(batch.table)
             yield batch
 
     def _around_suspects(self, batch: Batch, first: int) -> Iterator[Batch]:
@@ -143,8 +154,15 @@ class StepRunner:
         except BaseException as error:  # sys.exit() and a Rust panic are not Exceptions.
             if is_full_disk(error) or (isinstance(error, OSError) and not runs_user_code(self.step)):
                 raise
+            self._pending.clear()
             return error
+        self._record_pending()
         return None
+
+    def _record_pending(self) -> None:
+        for record in self._pending:
+            record()
+        self._pending.clear()
 
     def _bisect(self, batch: Batch, first: int) -> list[list[Batch]]:
         """The results of each piece, in order. Those of a row that awaits its last call are added then."""
@@ -189,6 +207,24 @@ class StepRunner:
 
     def reject(self, batch: Batch, index: int, cause: str) -> None:
         self._set_aside(BadRow(cause), batch, index)
+
+    def drop(
+        self,
+        batch: Batch,
+        where: NDArray[np.bool_],
+        reason: Reasons,
+        detail: Callable[[int], str] | None = None,
+    ) -> Batch:
+        if not where.any():
+            return batch
+        self._pending.append(partial(self.stats.drop, batch, np.flatnonzero(where), reason, detail))
+        return batch.keep(~where)
+
+    def measure(self, name: str, values: NDArray[np.number]) -> None:
+        self._pending.append(partial(self.stats.measure, name, values))
+
+    def count_values(self, name: str, values: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> None:
+        self._pending.append(partial(self.stats.count_values, name, values))
 
     def count(self, what: str, number: int) -> None:
         self.report.counts[what] = self.report.counts.get(what, 0) + int(number)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,15 @@ from numpy.typing import NDArray
 
 from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.manifest import StepReport
+from shardwright.cache.sampled_rows import Redactor
 from shardwright.cache.store import Store
 from shardwright.columns.block import Lines
 from shardwright.columns.labels import LabelNames
 from shardwright.errors import StepError
+from shardwright.steps.measures import Measure
+
+# Why rows are dropped: one reason for all, or one for each row of the batch.
+Reasons: TypeAlias = str | pa.Array | Sequence[str | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,25 @@ class StepContext(Workspace, Protocol):
     def reject(self, batch: Batch, index: int, cause: str) -> None:
         """Report a bad row. Raises unless the job skips bad rows; the step must then leave it out."""
 
+    def drop(
+        self,
+        batch: Batch,
+        where: NDArray[np.bool_],
+        reason: Reasons,
+        detail: Callable[[int], str] | None = None,
+    ) -> Batch:
+        """The batch without the rows `where`, which are counted by reason, and sampled as `batch` has them.
+
+        Reasons are a small fixed set. `detail(index)` says more about one row, and is called only
+        for those that enter the sample.
+        """
+
+    def measure(self, name: str, values: NDArray[np.number]) -> None:
+        """Add to the histogram of one of the step's `measures`. NaN is left out."""
+
+    def count_values(self, name: str, values: pa.Array | pa.ChunkedArray | Sequence[str | None]) -> None:
+        """Count how often each of a few strings occurs, such as languages. Null is left out."""
+
     def count(self, what: str, number: int) -> None:
         """Add to the counter `what` in this step's report."""
 
@@ -100,6 +124,12 @@ class Step(ABC):
     makes_input_ids = False
     # The job's named sources, which the column `_source` holds. Empty for a source's own steps.
     source_names: Sequence[str] = ()
+    # What the job calls it in reports. It is part of no shard's key.
+    name = ""
+    # A line for the report, such as a filter's condition.
+    about = ""
+    # What it gives to `StepContext.measure`.
+    measures: Sequence[Measure] = ()
 
     @classmethod
     def expand_short_form(cls, value: object) -> object:
@@ -152,6 +182,13 @@ class Step(ABC):
     def assets(self) -> Mapping[str, bytes]:
         """Files that workers need, by their `blob_path`. The build stores them in the cache."""
         return {}
+
+    def redactor(self) -> Redactor | None:
+        """For a step that redacts: what every string of the job's samples of dropped rows goes through.
+
+        It must work without `start`, and leave alone what it has redacted before.
+        """
+        return None
 
     def new_splits(self) -> Sequence[str]:
         """Splits that exist after this step even if no row falls into them."""
@@ -225,6 +262,8 @@ class Removals:
     examples: Sequence[tuple[Row, Row]] = ()
     # Joins the step's `details` in the report.
     details: Mapping[str, Any] = field(default_factory=dict)
+    # Where the filter `finds_copies`: a seeded sample of (kept, removed) pairs.
+    sample: Sequence[tuple[Row, Row]] = ()
 
 
 class GlobalFilter(Step):
@@ -236,6 +275,10 @@ class GlobalFilter(Step):
 
     # Set this, and the removed rows are bad rows with this cause instead of dropped ones.
     fault: str | None = None
+    # Under which the dropped rows are counted.
+    reason = "removed"
+    # If set, `Removals.sample` is the sample of them. Otherwise the build takes one.
+    finds_copies = False
 
     @abstractmethod
     def summarize(self, context: StepContext) -> Any:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import pyarrow as pa
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.labels import LabelNames
 from shardwright.columns.type_names import type_name
 from shardwright.errors import StepError
-from shardwright.steps.base import Batch, Step, StepContext
+from shardwright.job.settings import Settings
+from shardwright.steps.base import Batch, Reasons, Step, StepContext
 from shardwright.steps.expressions.spelling import backslash_note, was_corrected
 from shardwright.steps.user.settings import CallSettings
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from shardwright.steps.expressions.program import Program
 
 _FUNCTION_IN_FILE = re.compile(r"[\w./~-]+\.py:[\w.]+")
+_REASONS = ["condition_false", "condition_null"]
 
 
 def _compile(sql: str, schema: pa.Schema) -> Program:
@@ -52,7 +54,7 @@ class _SqlStep(Step):
         from shardwright.steps.expressions.program import RowFault
 
         try:
-            done = self._evaluate(batch)
+            done = self._evaluate(batch, context)
         except RowFault as fault:
             context.tick()
             if len(batch) == 1:
@@ -66,7 +68,25 @@ class _SqlStep(Step):
         yield from self.apply(batch.slice(middle, len(batch)), context)
 
     @abstractmethod
-    def _evaluate(self, batch: Batch) -> Batch: ...
+    def _evaluate(self, batch: Batch, context: StepContext) -> Batch: ...
+
+
+class WhereSettings(Settings):
+    """A filter by an SQL condition."""
+
+    where: str
+    """The condition, such as score > 0.5."""
+
+
+def _form_of(value: object) -> str:
+    """So that a mistake is explained in terms of the one form that was meant."""
+    return "condition" if isinstance(value, dict) and "where" in value else "function"
+
+
+_FilterMapping = Annotated[
+    Annotated[WhereSettings, Tag("condition")] | Annotated[CallSettings, Tag("function")],
+    Discriminator(_form_of),
+]
 
 
 class SqlFilter(_SqlStep):
@@ -76,26 +96,28 @@ class SqlFilter(_SqlStep):
     """
 
     kind = "filter"
-    settings_type = str | CallSettings
+    settings_type = str | _FilterMapping
     description = "Keep the rows for which an SQL condition or a function holds."
 
     @classmethod
     def expand_short_form(cls, value: object) -> object:
         if isinstance(value, dict) and not value:
             raise ValueError("filter needs a condition, such as score > 0.5, or {fn: file.py:name}")
+        if isinstance(value, dict) and {"where", "fn"} <= value.keys():
+            raise ValueError("a filter has either where or fn: write two filters")
         is_function = callable(value) or (isinstance(value, str) and _FUNCTION_IN_FILE.fullmatch(value))
         return {"fn": value} if is_function else value
 
     @classmethod
-    def from_settings(cls, settings: str | CallSettings, base: Path) -> Step:
-        if isinstance(settings, str):
-            return cls(settings, base)
+    def from_settings(cls, settings: str | WhereSettings | CallSettings, base: Path) -> Step:
+        if isinstance(settings, str | WhereSettings):
+            return cls(settings if isinstance(settings, str) else settings.where, base)
         from shardwright.steps.user.filter import FunctionFilter
 
         return FunctionFilter(settings, base)
 
     def __init__(self, condition: str, base: Path) -> None:
-        self._condition = condition
+        self._condition = self.about = condition
         self._expressions = [condition]
 
     def fingerprint(self) -> object:
@@ -109,9 +131,13 @@ class SqlFilter(_SqlStep):
             )
         return schema
 
-    def _evaluate(self, batch: Batch) -> Batch:
-        holds = _compile(self._condition, batch.table.schema).run(batch.table)
-        return batch.keep(holds.cast(pa.bool_()).fill_null(False).to_numpy(zero_copy_only=False))
+    def _evaluate(self, batch: Batch, context: StepContext) -> Batch:
+        holds = _compile(self._condition, batch.table.schema).run(batch.table).cast(pa.bool_())
+        reason: Reasons = _REASONS[0]
+        if holds.null_count:
+            is_null = holds.is_null().to_numpy(zero_copy_only=False)
+            reason = pa.DictionaryArray.from_arrays(is_null.view("i1"), _REASONS)
+        return context.drop(batch, ~holds.fill_null(False).to_numpy(zero_copy_only=False), reason)
 
 
 class Add(_SqlStep):
@@ -141,7 +167,7 @@ class Add(_SqlStep):
             schema = schema.append(field) if index < 0 else schema.set(index, field)
         return schema
 
-    def _evaluate(self, batch: Batch) -> Batch:
+    def _evaluate(self, batch: Batch, context: StepContext) -> Batch:
         table = batch.table
         for name, sql in self._columns():
             column, index = _compile(sql, table.schema).run(table), table.schema.get_field_index(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from shardwright.steps.base import BarrierTask, Removals, ShardHashes, TaskRunne
 from shardwright.steps.dedup import shuffle
 from shardwright.steps.dedup.exact import exact_pairs
 from shardwright.steps.dedup.near import near_pairs
-from shardwright.steps.dedup.removals import EXAMPLES, ListRemovals
+from shardwright.steps.dedup.removals import EXAMPLES, ListRemovals, lowest_pairs
 from shardwright.steps.dedup.rows import Stretch, bounds_of, group_stretches, locate, number_rows
 from shardwright.steps.dedup.shuffle import LAYOUTS, BlobRange, WorkLimits
 
@@ -47,8 +48,16 @@ class CompareAll(BarrierTask):
             pairs = pairs + near_pairs(runner, self.stretches, pairs, self.threshold, self.limits)
         groups = group_stretches(self.stretches, self.limits.load_bytes // 8, self.limits.fan_out, cut=False)
         by_row = shuffle.regroup(runner, "pair", pairs, bounds_of(groups), self.limits)
+        before, seen = {}, Counter[str]()
+        for stretch in self.stretches:
+            before[stretch.row] = seen[stretch.split]
+            seen[stretch.split] += stretch.rows
         return runner.run(
-            [ListRemovals(*work, self.limits) for work in zip(groups, by_row, strict=True) if work[1]]
+            [
+                ListRemovals(group, own, self.limits, [before[stretch.row] for stretch in group])
+                for group, own in zip(groups, by_row, strict=True)
+                if own
+            ]
         )
 
 
@@ -75,4 +84,9 @@ def find_duplicates(
         for shard, split, removal in result["losses"]:
             by_shard[shard] = (by_shard[shard] or {}) | {split: removal}
     pairs = [pair for result in results for pair in result["examples"]][:EXAMPLES]
-    return Removals(by_shard, [(locate(stretches, first), locate(stretches, copy)) for copy, first in pairs])
+    sample = lowest_pairs(pair for result in results for pair in result.get("sample", ()))
+    return Removals(
+        by_shard,
+        [(locate(stretches, first), locate(stretches, copy)) for copy, first in pairs],
+        sample=[(locate(stretches, first), locate(stretches, copy)) for _, copy, first in sample],
+    )

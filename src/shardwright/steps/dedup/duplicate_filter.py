@@ -29,6 +29,8 @@ from shardwright.steps.hashing import Hashes
 class DuplicateFilter(GlobalFilter):
     """Keeps the first of the rows that share a digest. Hashes go to blobs as they are made."""
 
+    reason = "duplicate"
+    finds_copies = True
     across_splits = False
     # The similarity from which signatures make a copy; None if there are none.
     threshold: float | None = None

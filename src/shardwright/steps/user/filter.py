@@ -13,6 +13,8 @@ from shardwright.steps.base import Batch, StepContext
 from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
 from shardwright.steps.user.formats import FORMATS, as_column
 
+_REASON = "returned_false"
+
 
 class FunctionFilter(UserCall):
     kind = "filter"
@@ -26,11 +28,13 @@ class FunctionFilter(UserCall):
             answers = returned if isinstance(returned, list) else to_values(returned)
             if len(answers) != len(batch):
                 raise WrongReturn(f"it gave {len(answers)} answers for {len(batch)} rows")
-            return [batch.keep(np.array(list(map(_holds, answers)), bool))]
+            return [context.drop(batch, ~np.array(list(map(_holds, answers)), bool), _REASON)]
         held = self._call_rows(
             batch, cast(CallContext, context), lambda row: _holds(self._function(row)), to_rows(batch.table)
         )
-        return [batch.keep(np.array([held.get(index, False) for index in range(len(batch))], bool))]
+        if len(held) < len(batch):  # The others were set aside.
+            batch = batch.keep(np.isin(np.arange(len(batch)), list(held)))
+        return [context.drop(batch, ~np.fromiter(held.values(), bool, len(held)), _REASON)]
 
 
 def _holds(answer: Any) -> bool:

@@ -25,6 +25,7 @@ from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_c
 from shardwright.steps.user.settings import CallSettings
 
 _EMPTY_RESULTS = "batches_left_unchanged"
+_LEFT_OUT = "not_returned"
 
 
 class MapSettings(CallSettings):
@@ -95,6 +96,7 @@ class Map(UserCall):
         columns = {name: given.column(name, values) for name, values in updated.items()}
         lengths = {name: len(values) for name, values in columns.items()}
         if not lengths and added is not None:
+            context.drop(batch, np.ones(len(batch), bool), _LEFT_OUT)
             return {}, batch.lines[:0]
         if not lengths:
             raise WrongReturn("it leaves no column")
@@ -109,10 +111,12 @@ class Map(UserCall):
                 advice="A function that changes the number of rows must return every column, "
                 "or the step must list the others in remove_columns.",
             )
-        if traced is not None:
-            return columns, batch.lines[traced]
         rows = max(lengths.values())
-        if rows and not (rows == len(batch) and _any_unchanged(columns, batch.table)):
+        if traced is not None or not rows:
+            returned_rows = np.zeros(0, np.int64) if traced is None else traced
+            context.drop(batch, np.bincount(returned_rows, minlength=len(batch)) == 0, _LEFT_OUT)
+            return columns, batch.lines[returned_rows]
+        if not (rows == len(batch) and _any_unchanged(columns, batch.table)):
             context.lose_lines()
         return columns, batch.lines if rows == len(batch) else np.full(rows, batch.lines.min())
 
