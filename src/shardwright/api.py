@@ -101,8 +101,10 @@ def _spelt_out(source: object, config: str | None, revision: str | None) -> dict
 
 
 def _cache_name(job: Job) -> str:
+    from shardwright.sources.discovery.archive_paths import with_outer_path
+
     places = {
-        split: [public_url(locate(path, job.base)) for path in paths]
+        split: [public_url(with_outer_path(path, lambda outer: locate(outer, job.base))) for path in paths]
         for split, paths in job.source.paths.items()
     }
     if job.source.is_generated:

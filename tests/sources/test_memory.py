@@ -1,5 +1,6 @@
 import datetime as dt
 import tracemalloc
+from itertools import repeat
 
 import pandas as pd
 import polars as pl
@@ -83,6 +84,7 @@ def test_a_pandas_frame_keeps_its_index_and_its_mixed_values():
     assert rows_of("out") == [{"a": 1}, {"a": 3}]
     with pytest.raises(sw.ShardwrightError, match="<DataFrame>: column 'a' of the data frame: a set"):
         build(job(pd.DataFrame({"a": [{1}]})))
+    assert build(job({"data": pd.DataFrame({"a": [{1}], "b": [1]}), "columns": ["b"]})).rows == 1
 
 
 def test_datasets_keep_their_order_splits_and_label_names(in_process):
@@ -101,6 +103,17 @@ def test_datasets_keep_their_order_splits_and_label_names(in_process):
     assert sw.load_dataset(ours.take(1)).label_names == ours.label_names
     with pytest.raises(sw.ShardwrightError, match="endless"):
         sw.load_dataset(ours.repeat(None))
+
+
+def test_an_endless_stream_ends_at_the_timeout():
+    batch = pa.record_batch({"a": [1]})
+    with pytest.raises(sw.ShardwrightError, match=r"(?s)has not ended.*repeat\(None\)"):
+        build(job(pa.RecordBatchReader.from_batches(batch.schema, repeat(batch)), timeout=0.1))
+
+
+def test_a_wrong_name_for_a_split_is_refused():
+    with pytest.raises(sw.ShardwrightError, match="'a/b' cannot be a split's name"):
+        build(job({"a/b": ROWS}))
 
 
 def test_a_dataset_streams_through():

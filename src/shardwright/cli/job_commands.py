@@ -150,13 +150,18 @@ def init(
     from shardwright.coordinator.watching import watched
     from shardwright.generators.suggest import names_a_generator, suggest_generator_job
     from shardwright.job.secrets import public_url
+    from shardwright.sources.discovery.archive_paths import with_outer_path
     from shardwright.sources.suggest import suggest_job
 
     target = Path(output)
     if target.exists():
         raise JobError(f"{output} exists already. Name another file with -o.")
-    stays = "://" in source or os.path.isabs(source) or source.startswith("~")
-    written_as = source if stays else os.path.relpath(source, target.parent)
+
+    def from_target(path: str) -> str:
+        stays = "://" in path or os.path.isabs(path) or path.startswith("~")
+        return path if stays else os.path.relpath(path, target.parent)
+
+    written_as = with_outer_path(source, from_target)
     monitor = Monitor(public_url)
     monitor.begin("looking at the source")
     if names_a_generator(source):

@@ -25,33 +25,26 @@ def of_integer_columns(names: LabelNames, schema: pa.Schema) -> LabelNames:
     }
 
 
-def class_labels(schema: pa.Schema) -> LabelNames:
-    """From the metadata that Hugging Face's `datasets` writes: each `ClassLabel`, alone or in a list."""
+def stored_features(schema: pa.Schema) -> dict[str, dict[str, Any]]:
+    """From the metadata that Hugging Face's `datasets` writes: each column's feature, or its items'."""
     try:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
-        found = {column: _names(feature) for column, feature in features.items()}
+        items = {column: _item(feature) for column, feature in features.items()}
     except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
         return {}
-    return of_integer_columns({column: names for column, names in found.items() if names}, schema)
+    return {column: item for column, item in items.items() if isinstance(item, dict)}
 
 
-def with_class_labels(schema: pa.Schema, names: LabelNames) -> pa.Schema:
-    """With the metadata from which `datasets` and `class_labels` read `names`."""
-    features = {}
-    for column, own in of_integer_columns(names, schema).items():
-        label = {"names": own, "_type": "ClassLabel"}
-        features[column] = (
-            {"feature": label, "_type": "Sequence"} if is_list(schema.field(column).type) else label
-        )
-    return (
-        schema.with_metadata({"huggingface": json.dumps({"info": {"features": features}})})
-        if features
-        else schema
-    )
+def class_labels(schema: pa.Schema) -> LabelNames:
+    """Of each `ClassLabel`, alone or in a list."""
+    found = {
+        column: [str(name) for name in names]
+        for column, item in stored_features(schema).items()
+        if item.get("_type") == "ClassLabel" and isinstance(names := item.get("names"), list) and names
+    }
+    return of_integer_columns(found, schema)
 
 
-def _names(feature: Any) -> list[str]:
+def _item(feature: Any) -> Any:
     # A list is `[item]` in older files, and has its item under `feature` in newer ones.
-    item = feature[0] if isinstance(feature, list) and feature else feature.get("feature", feature)
-    is_label = isinstance(item, dict) and item.get("_type") == "ClassLabel"
-    return [str(name) for name in item.get("names") or ()] if is_label else []
+    return feature[0] if isinstance(feature, list) and feature else feature.get("feature", feature)

@@ -14,7 +14,7 @@ def count_by_source(builder: Builder) -> list[SourceReport]:
     reports = []
     for name, own in builder.sources.items():
         files = own.plan.listing.files
-        report = SourceReport(name, len(files), sum(file.size for file in files))
+        report = SourceReport(name, sum(file.file_count for file in files), sum(file.size for file in files))
         for shard in own.shards:
             report.rows_read += sum(record.rows_read for record in shard.records)
             report.rows_rejected += sum(record.rows_rejected for record in shard.records)

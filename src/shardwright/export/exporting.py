@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardwright.cache.manifest import IndexedPart, Part, require_checksum
 from shardwright.cache.parts import with_checksums
 from shardwright.cache.store import Store
-from shardwright.columns.labels import with_class_labels
+from shardwright.columns.media_features import with_features
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.export.folder import staged_folder
 from shardwright.export.tables import write_jsonl, write_parquet
@@ -65,7 +65,7 @@ def export(
     # `datasets` refuses a whole folder for one empty split.
     written = {name: dataset for name, dataset in splits.items() if dataset} or splits
     stems = _file_stems(list(written))
-    schema = with_class_labels(manifest.schema, manifest.label_names or {})
+    schema = with_features(manifest.schema, manifest.label_names or {}, {})
     try:
         with staged_folder(os.fspath(destination)) as folder:
             for name, dataset in written.items():

@@ -72,7 +72,7 @@ def _row_blocks(rows: list[dict[str, Any]], lines: list[int], scan: Scan) -> Ite
 
 
 def _table_blocks(table: Any, scan: Scan) -> Iterator[SourceBlock]:
-    for batch in batches_of(table):
+    for batch in batches_of(table, scan.source.columns):
         if scan.listener and (names := class_labels(batch.schema)):
             scan.listener.name_labels(names)
         # A copy, since it may lie in an array that the generator fills again.

@@ -68,14 +68,14 @@ def list_calls(source: Source, base: Path, tick: Callable[[], None]) -> list[Gen
     code = UserCode(given, base) if isinstance(given, str) else UserObject(given)
     code.check()
     keywords = _sendable(source.fn_kwargs, "source.fn_kwargs")
-    secrets = find_secrets({"fn_kwargs": [source.fn_kwargs, source.shards]}) | environment_secrets()
+    secrets = find_secrets({"fn_kwargs": source.fn_kwargs}) | environment_secrets()
     calls, uses = [], Counter[str]()
     for index, item in enumerate([None] if source.shards is None else source.shards):
         arguments = _sendable(() if source.shards is None else (item,), f"source.shards.{index}")
         name = code.label
         if source.shards is not None:
-            text = _spelling(item)
-            is_plain = text is not None and len(text) <= _LONGEST_NAME and redact(text, secrets) == text
+            text, hidden = _spelling(item), secrets | find_secrets({"shards": item})
+            is_plain = text is not None and len(text) <= _LONGEST_NAME and redact(text, hidden) == text
             name += f", shard {excerpt(text) if text and is_plain else f'number {index}'}"
         uses[name] += 1
         name = f"<{name}>" if uses[name] == 1 else f"<{name}, use {uses[name]}>"

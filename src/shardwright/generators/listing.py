@@ -17,5 +17,5 @@ def list_generated(job: Job, tick: Callable[[], None]) -> Listing:
     else:
         from shardwright.generators.memory import list_shards
 
-        files = list_shards(job.source, job.location, job.run.shard_size, tick)
+        files = list_shards(job, tick)
     return Listing(list(files), {}, [], {})

@@ -10,7 +10,8 @@ import io
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -21,14 +22,15 @@ import pyarrow as pa
 
 from shardwright.cache.blobs import blob_path, read_checked, save_blob
 from shardwright.cache.store import Store
-from shardwright.columns.labels import with_class_labels
+from shardwright.columns.media_features import with_features
 from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import BadRow, DataError, JobError, ShardwrightError
 from shardwright.generators.base import GeneratedFile
 from shardwright.generators.tables import batches_of, is_table
 from shardwright.generators.values import copy_row
+from shardwright.job.model import Job
 from shardwright.job.python_sources import InMemory, is_instance
-from shardwright.job.source import Source
+from shardwright.job.units import format_duration
 from shardwright.reading.dataset import Dataset
 from shardwright.reading.scan import scan
 from shardwright.sources import limits
@@ -89,14 +91,16 @@ class MemoryShard(GeneratedFile):
 _listed: WeakKeyDictionary[InMemory, list[MemoryShard]] = WeakKeyDictionary()
 
 
-def list_shards(source: Source, output: str, shard_size: int, tick: Callable[[], None]) -> list[MemoryShard]:
+def list_shards(job: Job, tick: Callable[[], None]) -> list[MemoryShard]:
+    source = job.source
     assert source.data is not None
     if source.data in _listed:
         return _listed[source.data]
-    spool, shards, size = _Spool(output), [], min(shard_size, _MAX_SHARD_BYTES)
+    spool, shards, size = _Spool(job.location), [], min(job.run.shard_size, _MAX_SHARD_BYTES)
     for split, data in source.data.splits.items():
         label, before = type(data).__name__ + f" for {split}" * (len(source.data.splits) > 1), 0
-        groups = _grouped(_entries(_items(data), source.columns, size, tick), size)
+        items = _items(data) if isinstance(data, Sized) else _in_time(_items(data), job.run.timeout)
+        groups = _grouped(_entries(items, source.columns, size, tick), size)
         try:
             for number, (content, rows) in enumerate(groups, start=1):
                 name, blob = f"<{label}{f', part {number}' * (number > 1)}>", blob_path(content)
@@ -133,12 +137,27 @@ def _items(data: Any) -> Iterable[Any]:
     return [data] if is_table(data) else data
 
 
+def _in_time(items: Iterable[Any], seconds: float) -> Iterator[Any]:
+    """A stream may be endless."""
+    deadline = time.monotonic() + seconds
+    for item in items:
+        if time.monotonic() > deadline:
+            raise DataError(
+                f"the stream has not ended after {format_duration(seconds)}",
+                advice="A cache is finite: give one pass of it, and read that with ds.repeat(None). "
+                "Otherwise raise run.timeout.",
+            )
+        yield item
+
+
 def _our_tables(data: Dataset) -> Iterator[pa.Table]:
     if data._order.length is None:
         raise JobError("the source is an endless dataset. Give it before repeat(None), or after take(n).")
     for batch in scan(data._order, data._rows):
         table = batch.to_table()
-        yield table.replace_schema_metadata(with_class_labels(table.schema, data.label_names).metadata)
+        yield table.replace_schema_metadata(
+            with_features(table.schema, data.label_names, data._rows.media_features).metadata
+        )
 
 
 def _their_tables(data: Any) -> Iterator[Any]:
@@ -172,7 +191,7 @@ def _entries(
             except BadRow as fault:
                 yield fault, 1, len(fault.raw)
             continue
-        for batch in _joined(batches_of(item)):
+        for batch in _joined(batches_of(item, columns)):
             for start, stop in spans(row_bytes(batch), min(shard_size, limits.BLOCK_BYTES)):
                 tick()
                 stream = _as_stream(batch[start:stop])

@@ -23,7 +23,8 @@ class InMemory:
     """Hides the data from all that walks a job: it is not copied, and a `${NAME}` in it stays as it is."""
 
     def __init__(self, data: Any) -> None:
-        self.splits: dict[str, Any] = dict(data) if isinstance(data, Mapping) else {"train": data}
+        splits = data if isinstance(data, Mapping) else {"train": data}
+        self.splits: dict[str, Any] = {str(name): rows for name, rows in splits.items()}
 
 
 def is_instance(value: object, *classes: str) -> bool:
@@ -39,8 +40,12 @@ def is_data(value: object) -> bool:
     """Whether it is rows in memory, or a mapping from split to them."""
     if isinstance(value, Mapping):
         parts = list(value.values())
-        return any(map(_is_rows, parts)) and all(_is_rows(part) or part == [] for part in parts)
+        return any(map(_is_rows, parts)) and all(_is_rows(part) or _is_empty(part) for part in parts)
     return _is_rows(value)
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, list) and not value
 
 
 def _is_rows(value: object) -> bool:
@@ -53,12 +58,12 @@ def spell_out_source(source: Any) -> Any:
     """The mapping that a function or data stands for. Any other source stays as it is."""
     if isinstance(source, Generator):
         raise JobError(
-            "the source is a generator that has been started, which cannot be sent to a worker or run "
-            f"again. Give the function itself, as {source.__name__.strip('<>')} and not its call, or a list."  # type: ignore[attr-defined]
+            "the source is a generator object, which cannot be sent to a worker or run again. "
+            "Give the function itself (fn, not fn()), or a list of its rows."
         )
     if isinstance(source, Mapping) and is_data(source.get("data")):
         return {**source, "data": InMemory(source["data"])}
-    if isinstance(source, Mapping) and not source.keys().isdisjoint({"steps", "shards"}):
+    if isinstance(source, Mapping) and not source.keys().isdisjoint({"paths", "steps", "shards"}):
         return source
     if is_data(source):
         return {"data": InMemory(source)}

@@ -67,7 +67,7 @@ def _secrets_in(value: object, *, inside_options: bool, secret: bool, seen: set[
         for key, item in items:
             yield from _secrets_in(
                 item,
-                inside_options=inside_options or key in ("storage_options", "fn_kwargs", "kwargs"),
+                inside_options=inside_options or key in ("storage_options", "fn_kwargs", "kwargs", "shards"),
                 secret=secret or (inside_options and (key == "headers" or looks_secret(key))),
                 seen=seen,
             )

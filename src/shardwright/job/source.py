@@ -108,7 +108,8 @@ def _distinct(names: list[str]) -> list[str]:
 
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
 Label = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-SplitName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+_NAME = r"^\w[\w.-]*$"
+SplitName = Annotated[str, Field(pattern=_NAME)]
 Paths = Annotated[
     dict[SplitName, Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1)]],
     Field(min_length=1),
@@ -203,6 +204,9 @@ class Source(Settings):
         if sum(place is not None for place in (self.paths or None, self.hub, self.generator, self.data)) != 1:
             some = f". For some of its files, use paths: hf://datasets/{self.hub}/<glob>" if self.hub else ""
             raise ValueError(f"give one of paths, hub and generator{some}")
+        for split in self.data.splits if self.data else ():
+            if not re.fullmatch(_NAME, split):
+                raise ValueError(f"{split!r} cannot be a split's name: use letters, digits, '_', '.' and '-'")
         for key in sorted(self.model_fields_set):
             if key in ("shards", "fn_kwargs", "version") and self.generator is None:
                 raise ValueError(f"{key} is for a generator")

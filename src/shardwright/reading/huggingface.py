@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from shardwright.columns.convert import conform_table
 from shardwright.columns.labels import is_list, of_integer_columns
+from shardwright.columns.media_features import of_media_columns
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_array
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.errors import ShardwrightError
@@ -47,9 +48,11 @@ def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
 
 def _features(datasets: Any, schema: pa.Schema, rows: RowLookup) -> Any:
     features = datasets.Features.from_arrow_schema(schema)
+    named = datasets.Features.from_dict(of_media_columns(rows.media_features, schema))
     for column, names in of_integer_columns(rows.label_names, schema).items():
-        label = datasets.ClassLabel(names=names)
-        features[column] = datasets.Sequence(label) if is_list(schema.field(column).type) else label
+        named[column] = datasets.ClassLabel(names=names)
+    for column, item in named.items():
+        features[column] = datasets.Sequence(item) if is_list(schema.field(column).type) else item
     return features
 
 

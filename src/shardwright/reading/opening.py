@@ -14,6 +14,7 @@ from shardwright.cache.manifest import Manifest, Part, content_id
 from shardwright.cache.store import LocalStore, Store, open_store
 from shardwright.cache.versions import read_manifest
 from shardwright.columns.labels import LabelNames, class_labels
+from shardwright.columns.media_features import MediaFeatures, media_features
 from shardwright.errors import ShardwrightError
 from shardwright.reading.arguments import ArgumentError, one_of, whole_number
 from shardwright.reading.dataset import Dataset
@@ -54,7 +55,11 @@ def open_dataset(
         around = cache_of(location if remote else os.path.abspath(os.path.expanduser(location)))
         cache = open_store(around, storage_options) if around else None
         blocks = ArrowFileBlocks(open_store(folder, storage_options), name, cache)
-        splits = {"train": _whole(blocks, blocks.name(0), None, class_labels(blocks.schema))}
+        splits = {
+            "train": _whole(
+                blocks, blocks.name(0), None, class_labels(blocks.schema), media_features(blocks.schema)
+            )
+        }
     else:
         splits = splits_of(*open_manifest(location, version, storage_options))
     dataset = choose_split(splits, split)
@@ -81,14 +86,16 @@ def splits_of(store: Store, manifest: Manifest) -> dict[str, Dataset]:
     kind = LocalBlocks if isinstance(store, LocalStore) else RemoteBlocks
     for name in manifest.splits:
         blocks = kind(store, digest(content, name), manifest.schema, manifest.sections(name))
-        splits[name] = _whole(blocks, store.location, tokens, manifest.label_names or {})
+        splits[name] = _whole(blocks, store.location, tokens, manifest.label_names or {}, {})
     return splits
 
 
-def _whole(blocks: Blocks, path: str, tokens: Tokens | None, label_names: LabelNames) -> Dataset:
+def _whole(
+    blocks: Blocks, path: str, tokens: Tokens | None, label_names: LabelNames, media: MediaFeatures
+) -> Dataset:
     return Dataset(
         Stored(blocks.table.edges, blocks.table.has_runs),
-        StoredRows(blocks, path, tokens, label_names=label_names),
+        StoredRows(blocks, path, tokens, label_names=label_names, media_features=media),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from shardwright.columns.labels import LabelNames
+from shardwright.columns.media_features import MediaFeatures
 from shardwright.reading.order.base import Ints
 from shardwright.reading.rows.batch import OutputBatch
 from shardwright.reading.rows.block_pool import BlockPool
@@ -39,6 +40,8 @@ class RowLookup(ABC):
     schema: pa.Schema | None
     tokens: Tokens
     label_names: LabelNames
+    # It may name columns that are gone or changed.
+    media_features: MediaFeatures
     path: str | None
 
     @property

@@ -43,6 +43,7 @@ class JoinedRows(RowLookup):
             all(child.tokens.classifier for child in children),
         )
         self.label_names = _common_label_names(children)
+        self.media_features = dict(pair for child in children[::-1] for pair in child.media_features.items())
 
     def identity(self) -> list[str]:
         return [name for child in self._children for name in child.identity()]

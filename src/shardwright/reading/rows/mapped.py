@@ -21,6 +21,7 @@ class _Derived(RowLookup):
         self._child = child
         self.count, self.bytes, self.path = child.count, child.bytes, child.path
         self.schema, self.tokens, self.label_names = None, child.tokens, child.label_names
+        self.media_features = child.media_features
 
     def expect(self, ids: Ints, pool: BlockPool) -> None:
         self._child.expect(ids, pool)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardwright.columns.convert import Column
 from shardwright.columns.labels import LabelNames, of_integer_columns
+from shardwright.columns.media_features import MediaFeatures
 from shardwright.columns.sizes import spans
 from shardwright.reading.arguments import one_of
 from shardwright.reading.order.base import Ints
@@ -38,6 +39,7 @@ class StoredRows(RowLookup):
         tokens: Tokens | None,
         names: list[str] | None = None,
         label_names: LabelNames | None = None,
+        media_features: MediaFeatures | None = None,
     ) -> None:
         self._blocks, self._tokens = blocks, tokens
         self._names = blocks.schema.names if names is None else names
@@ -55,13 +57,16 @@ class StoredRows(RowLookup):
         types = [_WIDE_IDS if index in self._narrow else arrow for index, arrow in enumerate(self._types)]
         self.schema = pa.schema(zip(self._names, types, strict=True))
         self.label_names = of_integer_columns(label_names or {}, self.schema)
+        self.media_features = media_features or {}
 
     def identity(self) -> list[str]:
         return [self._blocks.identity()]
 
     def with_columns(self, names: list[str]) -> RowLookup:
         names = [one_of("column", name, self._names) for name in names]
-        return StoredRows(self._blocks, self.path or "", self._tokens, names, self.label_names)
+        return StoredRows(
+            self._blocks, self.path or "", self._tokens, names, self.label_names, self.media_features
+        )
 
     def expect(self, ids: Ints, pool: BlockPool) -> None:
         projection = self._projection(pool)

@@ -34,6 +34,12 @@ def split_archive_path(path: str, is_folder: Callable[[str], bool]) -> tuple[str
     return outer, posixpath.normpath(f"/{glob}").lstrip("/")
 
 
+def with_outer_path(path: str, change: Callable[[str], str]) -> str:
+    """`change(path)`, or for a chained URL, that with `change` applied to its archive's path."""
+    chained = _CHAINED.fullmatch(path)
+    return path[: chained.start(2)] + change(_without_needless(chained[2])) if chained else change(path)
+
+
 def _without_needless(path: str) -> str:
     return path[found.end() :] if (found := _NEEDLESS.match(path)) else path
 
