@@ -21,8 +21,9 @@ def test_wheel_built_from_the_sdist_is_whole_and_runs_a_job(project, orchestra, 
         wheel.extractall("installed")
         modules = {name for name in wheel.namelist() if name.startswith("shardwright/")}
     sources = [*(ROOT / "src").rglob("*.py"), *(ROOT / "flows").glob("*.py"), *(ROOT / "tasks").glob("*.py")]
-    assert len(modules) == len({source.resolve() for source in sources}) + 1
-    assert "shardwright/py.typed" in modules
+    data = {"shardwright/py.typed", "shardwright/steps/quality/english.json"}
+    assert len(modules) == len({source.resolve() for source in sources}) + len(data)
+    assert data <= modules
 
     monkeypatch.setenv("PYTHONPATH", str(project.folder / "installed"))
     project.data(1, 1)

@@ -26,8 +26,6 @@ class _WithDocstrings(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> dict[str, Any]:
         model = schema["cls"]
         found = super().model_schema(schema)
-        if model is model_of_all_steps():
-            return found  # It has no source, and its fields have their descriptions.
         for cls in reversed([cls for cls in model.__mro__ if issubclass(cls, Settings)]):
             for name, text in _attribute_docstrings(cls).items():
                 key = model.model_fields[name].alias or name
@@ -37,7 +35,10 @@ class _WithDocstrings(GenerateJsonSchema):
 
 
 def _attribute_docstrings(cls: type) -> dict[str, str]:
-    [definition] = ast.parse(inspect.getsource(cls)).body
+    try:
+        [definition] = ast.parse(inspect.getsource(cls)).body
+    except OSError:
+        return {}  # `create_model` made it, and its fields have their descriptions.
     return {
         ast.unparse(attribute.target): inspect.cleandoc(ast.literal_eval(after.value))
         for attribute, after in pairwise(ast.iter_child_nodes(definition))

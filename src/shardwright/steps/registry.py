@@ -24,6 +24,7 @@ STEPS = {
     "remove_columns": "shardwright.steps.columns:RemoveColumns",
     "rename_columns": "shardwright.steps.columns:RenameColumns",
     "map": "shardwright.steps.user.map:Map",
+    "quality": "shardwright.steps.quality.step:Quality",
     "dedup": "shardwright.steps.dedup.step:Dedup",
     "split": "shardwright.steps.split:Split",
     "encode_labels": "shardwright.steps.labels:EncodeLabels",
