@@ -13,7 +13,12 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
 from shardwright.coordinator.conversion import convert_parts
 from shardwright.coordinator.findings import gather_findings
-from shardwright.coordinator.publishing import claim_output, delete_obsolete, publish_version
+from shardwright.coordinator.publishing import (
+    claim_output,
+    delete_obsolete,
+    publish_version,
+    remembering_contents,
+)
 from shardwright.coordinator.reject_limits import forgetting_rejects_past_limit
 from shardwright.coordinator.repair import with_repairs
 from shardwright.coordinator.result import RunResult, finished_result
@@ -47,7 +52,8 @@ def build_cache(run: Run, reporter: Reporter) -> RunResult:
 
 
 def _build_shards(builder: Builder) -> None:
-    for stage in builder.plan.stages:
-        builder.run_stage(stage)
+    with remembering_contents(builder):
+        for stage in builder.plan.stages:
+            builder.run_stage(stage)
     convert_parts(builder)
     builder.findings = gather_findings(builder)

@@ -52,10 +52,11 @@ class Run:
         return watched(work, self.monitor, self.job.run.stall_timeout)
 
     def look_for_work(self) -> Plan:
-        """Writes nothing. Unless there is nothing to do, the steps are checked too."""
+        """Builds nothing. Unless there is nothing to do, the steps are checked too."""
         plan = make_plan(
             self.job, self.monitor, force=self.force, retry_rejects=self.retry_rejects, steps=self._steps
         )
+        plan.contents.save()
         if self._steps is None and not plan.is_done:
             check_steps(self.job, plan.steps)
             self._steps = plan.steps

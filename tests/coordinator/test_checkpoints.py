@@ -191,6 +191,21 @@ def test_force_leaves_no_old_result_behind(calls, monkeypatch):
     assert calls({"map": "steps.py:score"}, {"filter": "true"}) == 30
 
 
+@pytest.mark.parametrize("checkpoint", [True, False])
+def test_going_back_to_an_old_threshold_after_force_gives_the_new_models_scores(project, checkpoint):
+    def kept(limit, force=False, checkpoint=True):
+        steps = stored("score", checkpoint=checkpoint), {"filter": f"score > {limit}"}
+        return build(project.job(*steps), force).rows
+
+    project.data(1)
+    project.code("def score(row): return {'score': row['id'] * int((HERE / 'model').read_text())}")
+    project.write("model", "1")
+    assert (kept(5), kept(7)) == (4, 2)
+    project.write("model", "2")
+    assert (kept(7, True, checkpoint), kept(5)) == (6, 7)
+    assert not verify(open_store("cache"), 1, lambda: None).faults and len(project.rows(version=1)) == 4
+
+
 def test_steps_that_share_a_variable_run_together(project, calls):
     project.code(f"""{CODE}
     SEEN = {{}}

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import shardwright as sw
 from shardwright.cache.maintenance import collect_garbage, verify
 from shardwright.cache.store import open_store
+from shardwright.shard import checkpoints
 from support.jobs import build, write_jsonl
 
 CODE = """
@@ -34,9 +36,11 @@ STEPS = [
     {"filter": "id > 1"},
     {"add": {"text": "upper(text)"}},
     {"dedup": {}},
+    {"dedup": {"method": "near"}},
     {"split": {"test": 0.3, "by": "id"}},
     {"split": {"test": 0.3, "by": "text"}},
 ]
+ENDINGS = [[]] * 2 + [[{"add": {"input_ids": "ARRAY[1, 2, 3]"}}, {"pack": {"length": n}}] for n in (4, 5)]
 SEEDS = range(int(os.environ.get("SHARDWRIGHT_TEST_EDIT_SEEDS", "8")))
 
 
@@ -44,7 +48,10 @@ class Edits:
     def __init__(self, project, seed):
         self.project, self.random, self.clock = project, random.Random(seed), count(1)
         self.code = {name: values[0] for name, values in CHOICES.items()}
-        self.steps, self.shard_size = [STEPS[0]], 90
+        self.steps, self.ending, self.shard_size = [STEPS[0]], [], 90
+        self.source, self.checkpoint = {"paths": "data"}, True
+        # Every file as it has ever been.
+        self.history = []
         self.write(project.folder / "data/z.jsonl", [{"id": 3, "text": "a"}])
         for edit in (self.file, self.file, self.function, self.helper, self.banned, self.append):
             edit()
@@ -53,7 +60,7 @@ class Edits:
         os.utime(write_jsonl(path, rows), (next(self.clock),) * 2)
 
     def any_file(self):
-        return self.random.choice(sorted(self.project.folder.glob("data/*")))
+        return self.random.choice(sorted(self.project.folder.glob("data/**/*.jsonl")))
 
     def file(self):
         extras = [{}] * 9 + [{"n": 1}, {"n": 0.5}, {"n": "x"}]
@@ -71,6 +78,22 @@ class Edits:
         path, (old, new) = self.any_file(), self.random.sample("abcdef", 2)
         path.write_text(path.read_text().replace(f'"{old}"', f'"{new}"', 1))
         os.utime(path, (next(self.clock),) * 2)
+
+    def move(self):
+        path = self.any_file()
+        target = self.project.folder / "data" / self.random.choice(["", "u", "v"]) / path.name
+        target.parent.mkdir(exist_ok=True)
+        path.replace(target)
+        os.utime(target, (next(self.clock),) * 2)
+
+    def go_back(self):
+        if self.history:
+            path, data = self.random.choice(self.history)
+            path.write_bytes(data)
+            os.utime(path, (next(self.clock),) * 2)
+
+    def origin(self):
+        self.source["origin"] = not self.source.get("origin")
 
     def function(self):
         name = self.random.choice(list(CHOICES))
@@ -91,6 +114,20 @@ class Edits:
     def replace(self):
         self.steps[self.random.randrange(len(self.steps))] = self.random.choice(STEPS)
 
+    def drop(self):
+        self.steps = self.steps[:-1] or self.steps
+
+    def pack(self):
+        self.ending = self.random.choice(ENDINGS)
+
+    def store(self):
+        self.checkpoint = self.random.choice([True, "auto", False])
+
+    def fail(self):
+        with suppress(sw.ShardwrightError):
+            job = self.job("cache", self.checkpoint)
+            build(job | {"steps": [*job["steps"], {"map": "steps.py:fragile"}, {"filter": "typo > 0"}]})
+
     def cut(self):
         self.shard_size = self.random.choice([50, 90, 10_000])
 
@@ -99,17 +136,21 @@ class Edits:
             collect_garbage(open_store("cache"), 1, lambda: None)
 
     def make_one(self):
-        files = [self.file, self.remove, self.touch, self.one_byte, self.banned, self.cut, self.gc]
-        self.random.choice([*files, self.helper, self.replace, *[self.function, self.append] * 4])()
+        self.history += [(path, path.read_bytes()) for path in sorted(self.project.folder.glob("data/*.*"))]
+        files = [self.file, self.remove, self.touch, self.one_byte, self.move, self.go_back]
+        steps = [self.append, self.append, self.replace, self.drop, self.pack]
+        code = [self.function, self.function, self.helper, self.banned]
+        others = [self.origin, self.store, self.cut, self.gc, self.fail]
+        self.random.choice(self.random.choice([files, steps, code] * 2 + [others]))()
 
     def job(self, output, checkpoint):
         steps = [
             {kind: value | {"checkpoint": checkpoint} if isinstance(value, dict) and "fn" in value else value}
-            for step in self.steps
+            for step in self.steps + self.ending
             for kind, value in step.items()
         ]
         run = {"shard_size": self.shard_size, "on_bad_row": "skip", "max_bad_rows": 1000, "retries": 0}
-        return {"source": "data", "output": output, "steps": steps, "run": run}
+        return {"source": self.source, "output": output, "steps": steps, "run": run}
 
 
 def outcome(job):
@@ -120,11 +161,15 @@ def outcome(job):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_any_edits_to_files_steps_and_code_give_a_fresh_builds_rows(project, seed):
+def test_any_edits_to_files_steps_and_code_give_a_fresh_builds_rows(project, monkeypatch, seed):
+    # Under `auto`, a shard is then slow by its rows and not by the clock, so only some are stored.
+    monkeypatch.setattr(checkpoints, "_SLOW_SECONDS", -2500)
+    monkeypatch.setattr(checkpoints, "_SLOW_SECONDS_PER_ROW", 1000)
     edits = Edits(project, seed)
     for _ in range(10):
-        for _ in range(edits.random.randint(1, 2)):
+        for _ in range(edits.random.randint(1, 3)):
             edits.make_one()
         shutil.rmtree("fresh", ignore_errors=True)
-        assert outcome(edits.job("cache", True)) == outcome(edits.job("fresh", False)), edits.steps
+        job = edits.job("cache", edits.checkpoint)
+        assert outcome(job) == outcome(edits.job("fresh", False)), job
     assert not verify(open_store("cache"), None, lambda: None).faults

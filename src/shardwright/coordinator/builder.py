@@ -10,7 +10,7 @@ from itertools import groupby
 
 from shardwright.cache.damage import DamagedFile
 from shardwright.cache.findings import StepFindings
-from shardwright.cache.layout import digest, record_path
+from shardwright.cache.layout import digest
 from shardwright.columns.shape import JSON, Shape, column_type, first_json_line
 from shardwright.coordinator import joining
 from shardwright.coordinator.comparing import compare
@@ -56,6 +56,7 @@ class Builder:
         self.shards: list[Shard] = []
         # Of the stage under way.
         self.units: list[Unit] = []
+        self.source_units: list[Unit] = []
         # For the report: where each column first needed JSON, and what each global filter found.
         self.json_causes: dict[str, tuple[Shard, int]] = {}
         self.details: dict[int, dict[str, object]] = {}
@@ -134,7 +135,7 @@ class Builder:
         for replans_left in range(self.plan.job.run.retries, -1, -1):
             try:
                 self._make_shards()
-                self.units = self._source_units(stage)
+                self.units = self.source_units = self._source_units(stage)
                 yield from self._build_units(stage)
                 return
             except ShardFailure as failure:
@@ -143,6 +144,7 @@ class Builder:
             if replans_left:
                 self._monitor.warn(f"{change}: planning again")
                 self.plan = dataclasses.replace(self.plan, listing=list_source(self.plan.job, self._monitor))
+                self.plan.compare_contents(self._monitor)
                 self.dispatcher.plan = self.plan
                 self.dispatcher.inventory.list_work()
         raise ShardwrightError(f"{change}. Run the job again when it is complete.")
@@ -150,7 +152,9 @@ class Builder:
     def _make_shards(self) -> None:
         self.shards = []
         for piece in self.plan.cut_files(self._monitor):
-            self.shards.append(Shard(piece, self.shards[-1] if piece.index else None))
+            before = self.shards[-1] if piece.index else None
+            offset = before.bytes_before + before.piece.size if before and before.piece else 0
+            self.shards.append(Shard(piece, before, bytes_before=offset))
         if self.plan.job.source.origin:
             for shard, lines in self.dispatcher.line_offsets(self.shards).items():
                 if shard.piece:
@@ -158,11 +162,12 @@ class Builder:
 
     def _source_units(self, stage: Stage) -> list[Unit]:
         feed = GeneratedFeed if self.plan.job.source.is_generated else SourceFeed
+        has_steps = bool(self.plan.steps or self.plan.job.source_name)
         return [
             Unit(
                 shard,
                 digest(stage.key, piece_key(self.plan, piece)),
-                feed(piece, self.plan.portable_source, self._max_rows),
+                feed(piece, self.plan.portable_source, self._max_rows, shard.bytes_before, has_steps),
                 digest(stage.released_key, piece_key(self.plan, piece)),
                 piece_key(self.plan, piece),
             )
@@ -283,8 +288,6 @@ class Builder:
         inventory = self.dispatcher.inventory
         for index, steps_key in stage.checkpoint_keys().items():
             keys = [digest(steps_key, unit.input_key) for unit in units]
-            if self.plan.force:  # A step that is quick this time would leave its old result in place.
-                inventory.obsolete.update(map(record_path, keys))
             for unit, key, record in zip(units, keys, inventory.find(keys), strict=True):
                 unit.checkpoint_keys[index] = key
                 if record:
@@ -293,7 +296,7 @@ class Builder:
         for unit in resumed:
             # As if it had looked at its types, so that they settle before any step runs on others.
             last = unit.checkpoints[max(unit.checkpoints)]
-            unit.record = Record(unit.key, last.typings, complete=False)
+            unit.record = Record(unit.key, last.typings, source_checksum=last.source_checksum, complete=False)
         for index, count in sorted(Counter(max(unit.checkpoints) for unit in resumed).items()):
             name = step_name(index, stage.steps[index])
             self._monitor.info(f"{name}: reusing its stored result for {counted(count, 'shard')}")

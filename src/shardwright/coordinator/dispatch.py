@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from shardwright.cache.layout import digest
 from shardwright.coordinator.inventory import Inventory
 from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.plan import Plan
 from shardwright.coordinator.units import Shard
 from shardwright.errors import (
     BadFile,
@@ -45,7 +45,8 @@ def piece_key(plan: Plan, piece: Piece) -> str:
     file = piece.file
     place = (piece.start, piece.stop, piece.index == piece.count - 1) if piece.count > 1 else ()
     reader = [plan.source_key, *plan.reader_revisions(file), *file.context]
-    return digest(*reader, file.name, file.split, file_digest(file), place, piece.lines_before)
+    name, content = plan.contents.name_and_digest(file, plan.job.source)
+    return digest(*reader, name, file.split, content, place, piece.lines_before)
 
 
 class Dispatcher:

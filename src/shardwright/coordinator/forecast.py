@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.plan import Plan
 from shardwright.coordinator.units import Shard, Unit
 from shardwright.errors import is_generated
 from shardwright.shard.shard_task import ShardTask
@@ -119,7 +119,7 @@ def _reason(plan: Plan, shard: Shard) -> str:
         return "forced"
     if not ledger or not shard.piece or shard.file not in ledger.sources:
         return "new shard" if is_generated(shard.file) else "new file"
-    if ledger.sources[shard.file] != file_digest(shard.piece.file):
+    if ledger.sources[shard.file] != plan.file_digest(shard.piece.file):
         return "its code or arguments have changed" if is_generated(shard.file) else "the file has changed"
     names = dict.fromkeys([*plan.settings, *plan.built_settings])
     changed = [name for name in names if plan.settings.get(name) != ledger.settings.get(name)]

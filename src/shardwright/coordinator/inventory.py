@@ -32,8 +32,9 @@ class Inventory:
         self.used = set(plan.assets)
         # Records that this process made. They are stored on publishing, since `plan` must write nothing.
         self.unsaved: list[Record] = []
-        # Records and blobs to delete after publishing, unless they are used.
-        self.obsolete: set[str] = set()
+        # Records and blobs to delete after publishing, unless they are used. A run is forced for a change
+        # that no key shows, so what was built before it with other steps is out of date too.
+        self.obsolete = set(self._store.list(layout.RECORDS) if plan.force else ())
         self.written(plan.assets)
 
     def list_work(self) -> None:

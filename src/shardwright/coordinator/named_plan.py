@@ -21,6 +21,11 @@ class NamedPlan(Plan):
         self.listing = _joined([own.listing for own in self.sources.values()])
         for own in self.sources.values():
             own.store, own.ledger, own.secrets = self.store, self.ledger, self.secrets
+            own.contents = self.contents
+
+    def compare_contents(self, monitor: Monitor) -> None:
+        for own in self.sources.values():
+            self.contents.recognise(own.listing.files, own.job.source, monitor, self.listing.files)
 
     def cut_files(self, monitor: Monitor) -> list[Piece]:
         return [piece for own in self.sources.values() for piece in own.cut_files(monitor)]

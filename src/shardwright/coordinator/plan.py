@@ -12,6 +12,7 @@ from shardwright.cache.ledger import Ledger, marked_damaged, read_ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
+from shardwright.coordinator.contents import Contents
 from shardwright.coordinator.monitor import Monitor
 from shardwright.errors import JobError, printable
 from shardwright.generators.listing import list_generated
@@ -52,6 +53,17 @@ class Plan:
                 self._pieces += cut(file, self.job.source, self.job.run.shard_size)
                 monitor.tick()
         return self._pieces
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.store, forget=self.force)
+
+    def compare_contents(self, monitor: Monitor) -> None:
+        """Call this before any key is made, or a file with a new mtime or ETag counts as changed."""
+        self.contents.recognise(self.listing.files, self.job.source, monitor)
+
+    def file_digest(self, file: SourceFile) -> str:
+        return self.contents.file_digest(file)
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -124,7 +136,9 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        files = [(file.split, file.name, file_digest(file), *file.context) for file in self.listing.files]
+        files = [
+            (file.split, file.name, self.file_digest(file), *file.context) for file in self.listing.files
+        ]
         # A new commit gives a version that records it, even if it has changed no file that is read.
         commits = [(hub.dataset, hub.revision, hub.config, hub.commit) for hub in self.listing.hub]
         return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files, *commits)
@@ -159,7 +173,7 @@ class Plan:
         if self.retry_rejects and self.newest:
             again = {rejects.file for rejects in self.newest.report.rejects}
             known = {name: digest for name, digest in known.items() if name not in again}
-        return [file for file in self.listing.files if known.get(file.name) != file_digest(file)]
+        return [file for file in self.listing.files if known.get(file.name) != self.file_digest(file)]
 
     def estimate_shards(self) -> int:
         """How many there are to build, from the sizes of the files alone."""
@@ -179,10 +193,6 @@ class Plan:
         named = [printable(f"{name} ({why})") for name, why in islice(left_out.items(), _NAMES_SHOWN)]
         more = f" and {len(left_out) - len(named):,} more" if len(left_out) > len(named) else ""
         return f"left out {counted(len(left_out), 'file')}: {', '.join(named)}{more}"
-
-
-def file_digest(file: SourceFile) -> str:
-    return f"{file.size} {file.stamp}"
 
 
 def list_source(job: Job, monitor: Monitor) -> Listing:
@@ -244,4 +254,6 @@ def make_plan(
     store = open_store(job.location, job.output.storage_options)
     listings = list_sources(job, monitor)
     monitor.begin(f"reading {store.location}")
-    return assemble_plan(job, store, steps, listings, find_intact(store), force, retry_rejects)
+    plan = assemble_plan(job, store, steps, listings, find_intact(store), force, retry_rejects)
+    plan.compare_contents(monitor)
+    return plan

@@ -15,12 +15,14 @@ from shardwright.cache.ledger import Ledger
 from shardwright.cache.manifest import Manifest
 from shardwright.cache.versions import publish
 from shardwright.coordinator.builder import Builder
+from shardwright.coordinator.contents import CONTENTS_PATH
 from shardwright.coordinator.monitor import Monitor
-from shardwright.coordinator.plan import Plan, file_digest
+from shardwright.coordinator.plan import Plan
 from shardwright.coordinator.result import RunResult, result_of
 from shardwright.errors import ShardwrightError
-from shardwright.shard.records import save_record
+from shardwright.shard.records import SourceChecksum, save_record
 from shardwright.shard.workspace import explain_full_disk
+from shardwright.sources.piece import SourceFile
 
 _POLL_SECONDS = 0.2
 
@@ -57,6 +59,28 @@ def save_assets(plan: Plan) -> None:
         save_blob(plan.store, data)
 
 
+@contextmanager
+def remembering_contents(builder: Builder) -> Iterator[None]:
+    """Afterwards store the checksums of the files that were read whole, even if the run has failed."""
+    try:
+        yield
+    finally:
+        plan = builder.plan
+        checksums: dict[SourceFile, list[SourceChecksum]] = {}
+        partly_read = set()
+        for unit in (unit for part in builder.parts for unit in part.source_units):
+            assert unit.shard.piece is not None
+            if unit.record and unit.record.source_checksum:
+                checksums.setdefault(unit.shard.piece.file, []).append(unit.record.source_checksum)
+            else:
+                partly_read.add(unit.shard.piece.file)
+        names = {file.name for file in plan.listing.files}.union(plan.ledger.sources if plan.ledger else ())
+        plan.contents.learn(
+            {file: each for file, each in checksums.items() if file not in partly_read}, names
+        )
+        plan.contents.save()
+
+
 def delete_obsolete(builder: Builder, lease: Lease, monitor: Monitor) -> None:
     """Another run that builds may be using the same files. They are then left to `gc`, as after a failure."""
     inventory = builder.dispatcher.inventory
@@ -75,6 +99,7 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
     for shard in builder.shards:
         for checkpoint in shard.checkpoints:
             inventory.use(checkpoint)
+    inventory.used.add(CONTENTS_PATH)
     for record in inventory.unsaved:
         save_record(plan.store, record)
         monitor.tick()
@@ -87,7 +112,7 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
         work=sorted(inventory.used - {part.path for part in manifest.parts}),
         shards=len(shards),
         settings=plan.settings,
-        sources={file.name: file_digest(file) for file in plan.listing.files},
+        sources={file.name: plan.file_digest(file) for file in plan.listing.files},
         imports=dict(sorted(pair for s in shards for record in s.records for pair in record.imports.items())),
         hub=plan.listing.hub,
     )

@@ -24,6 +24,8 @@ class Shard:
     checkpoints: list[Record] = field(default_factory=list)
     # Lines in its piece, once they are known.
     lines: int | None = None
+    # The sizes of the file's earlier pieces, in all.
+    bytes_before: int = 0
     built: bool = False
     # In a job with named sources: its own, and how many of `records` are of that source's stages.
     source: str = ""

@@ -26,11 +26,17 @@ from shardwright.shard.sink import read_outputs
 from shardwright.shard.step_stats import StatsCollector
 from shardwright.shard.workspace import TaskWorkspace
 from shardwright.sources.discovery.listing import has_changed
+from shardwright.sources.discovery.saved_datasets import IMMUTABLE
+from shardwright.sources.io.checksum import RangeChecksum
+from shardwright.sources.io.storage import is_remote
 from shardwright.sources.piece import Piece
 from shardwright.sources.reader import read_blocks
 from shardwright.steps.base import Batch, GlobalFilter
 
 _MAX_NOTES = 100
+# This much is read for a checksum's sake even where that would not pay for a large file.
+_CHEAP_READ_BYTES = 16 << 20
+_CHEAP_READ_FILES = 100
 
 
 class SourceChanged(ShardwrightError):
@@ -73,6 +79,9 @@ class SourceFeed:
     source: Source
     # For a preview: stop once this many rows are read.
     max_rows: int | None = None
+    # The sizes of the file's earlier pieces, in all.
+    bytes_before: int = 0
+    has_steps: bool = False
 
     @property
     def size(self) -> int:
@@ -82,8 +91,10 @@ class SourceFeed:
         """Yields after each block."""
         beat, progress, record = counter.workspace.heartbeat, counter.workspace.progress, counter.record
         beat.enter(READING, line=1)
+        span = self.bytes_before, self.bytes_before + self.size
+        checksum = RangeChecksum(self.piece.file, *span)
         try:
-            for block in self._blocks(counter):
+            for block in self._blocks(counter, checksum):
                 record.rows_read += len(block.lines)
                 progress.rows_read = record.rows_read
                 counter.rejects.remember(block)
@@ -96,13 +107,26 @@ class SourceFeed:
                 progress.update()
                 yield
                 beat.enter(READING, line=int(block.lines[-1]) + 1)
+            if self._is_worth_finishing(checksum):
+                record.source_checksum = *span, checksum.finish(self.source, counter.workspace.tick)
         except (BadRow, BadFile, OSError):
             self._check_unchanged()
             raise
         self._check_unchanged()
 
-    def _blocks(self, counter: ReadCounter) -> Iterator[Block]:
-        return read_blocks(self.piece, self.source, counter, counter.record.odd_cells)
+    def _blocks(self, counter: ReadCounter, checksum: RangeChecksum) -> Iterator[Block]:
+        return read_blocks(self.piece, self.source, counter, counter.record.odd_cells, checksum=checksum)
+
+    def _is_worth_finishing(self, checksum: RangeChecksum) -> bool:
+        """Parquet, Arrow, zip and bundles are not read in order, so their checksum takes a second pass."""
+        file = self.piece.file
+        # A cache's part and a file on the Hub are known by their content already.
+        if self.max_rows is not None or file.stamp == IMMUTABLE or self.source.hub:
+            return False
+        if file.bundle:
+            return self.has_steps or file.file_count <= _CHEAP_READ_FILES
+        is_as_dear_as_building = self.source.columns or (is_remote(file.url) and not self.has_steps)
+        return checksum.bytes_left <= _CHEAP_READ_BYTES or not is_as_dear_as_building
 
     def _check_unchanged(self) -> None:
         if has_changed(self.piece.file, self.source):

@@ -12,6 +12,7 @@ from shardwright.generators.blocks import gather_blocks
 from shardwright.shard.feeds import ReadCounter, SourceFeed
 from shardwright.shard.heartbeat import LOADING_CODE, READING
 from shardwright.sources.declared import apply_declarations
+from shardwright.sources.io.checksum import RangeChecksum
 from shardwright.sources.scan import Scan
 
 
@@ -22,7 +23,7 @@ class GeneratedFeed(SourceFeed):
         assert isinstance(self.piece.file, GeneratedFile)
         return self.piece.file
 
-    def _blocks(self, counter: ReadCounter) -> Iterator[Block]:
+    def _blocks(self, counter: ReadCounter, checksum: RangeChecksum) -> Iterator[Block]:
         beat = counter.workspace.heartbeat
         scan = Scan(self.piece, self.source, counter, lines=self.file.rows_before)
         beat.enter(LOADING_CODE)
@@ -34,6 +35,9 @@ class GeneratedFeed(SourceFeed):
                 if (declared := apply_declarations(block, scan)) is not None:
                     yield declared
         scan.finish()
+
+    def _is_worth_finishing(self, checksum: RangeChecksum) -> bool:
+        return False
 
     def _check_unchanged(self) -> None:
         """There is no file to look at."""

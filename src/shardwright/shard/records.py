@@ -20,6 +20,10 @@ from shardwright.sources.cell_tally import CellTally
 BUILD_VERSION = 1
 
 
+# Of a file's bytes from the first number up to the second.
+SourceChecksum = tuple[int, int, str]
+
+
 class SplitOutput(msgspec.Struct, omit_defaults=True):
     """A shard's rows in one split."""
 
@@ -63,6 +67,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     result: Any = None
     blobs: list[str] = []
 
+    # Of the shard's share of its file. The shares of a file's shards make up the file.
+    source_checksum: SourceChecksum | None = None
     lines: int = 0
     # The step after which its rows' lines are no longer exact.
     lines_lost_at: int | None = None

@@ -42,9 +42,10 @@ def open_content(scan: Scan, *, head_only: bool = False) -> Content:
     named = given or format_by_ending(file.name)
     is_zip = file.archive_name.lower().endswith(".zip")
     prefetch_to = 0 if head_only or is_zip or (named and named.has_footer) else None
-    chunks = scan.track(
-        scan.member_chunks() if scan.member_chunks else read_stored(file, source, 0, prefetch_to)
-    )
+    if scan.member_chunks:
+        chunks = scan.track(scan.member_chunks())
+    else:
+        chunks = scan.track_file(read_stored(file, source, 0, prefetch_to), 0)
     if given and given.is_opaque and not is_archive:
         return Content(given, b"", chunks, as_stored=True)
     head, chunks = _peek(chunks)

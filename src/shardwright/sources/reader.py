@@ -16,6 +16,7 @@ from shardwright.sources.casting import arrow_type
 from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.content import open_content
 from shardwright.sources.declared import ORIGIN, apply_declarations
+from shardwright.sources.io.checksum import RangeChecksum
 from shardwright.sources.partition_columns import declared_with_partition
 from shardwright.sources.piece import Piece, ReadListener
 from shardwright.sources.places import Members
@@ -28,6 +29,7 @@ def read_blocks(
     listener: ReadListener,
     odd_cells: dict[str, CellTally] | None = None,
     members: Members | None = None,
+    checksum: RangeChecksum | None = None,
 ) -> Iterator[Block]:
     """The piece's rows in order, in blocks that are never empty.
 
@@ -35,7 +37,7 @@ def read_blocks(
     `members` gets each file as it begins, if the piece has several.
     """
     tallies: dict[str, CellTally] = {}
-    scan = Scan(piece, source, listener)
+    scan = Scan(piece, source, listener, checksum=checksum)
     scan.members = scan.members if members is None else members
     content = open_content(scan)
     declare = declared_with_partition if piece.file.partition else apply_declarations

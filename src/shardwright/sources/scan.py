@@ -5,11 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from shardwright.errors import BadRow
 from shardwright.job.source import Source
 from shardwright.sources.piece import Piece, ReadListener
 from shardwright.sources.places import Members
+
+if TYPE_CHECKING:
+    from shardwright.sources.io.checksum import RangeChecksum
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Scan:
     lines: int = 0
     # For a look ahead, the pass that waits for it and must not seem stalled meanwhile.
     parent: Scan | None = None
+    checksum: RangeChecksum | None = None
     # The files read so far, where the piece has several.
     members: Members = field(default_factory=list)
     # For a member of an archive: its bytes, the shard's lines before it, and the archives around it.
@@ -62,6 +67,10 @@ class Scan:
             self.size += len(chunk) if stored else 0
             self.advance()
             yield chunk
+
+    def track_file(self, chunks: Iterator[bytes], offset: int) -> Iterator[bytes]:
+        """`track` for the file's own bytes from `offset` on, which the checksum then need not read again."""
+        return self.track(self.checksum.watch(chunks, offset) if self.checksum else chunks)
 
     def finish(self) -> None:
         self.size = self.piece.size

@@ -98,7 +98,7 @@ def read_line_range(scan: Scan, mark_size: int) -> Iterator[bytes]:
     # A line starts at `start` only if the byte before it ends one.
     inside = start == mark_size
     offset = start if inside else start - 1
-    for chunk in scan.track(read_stored(piece.file, scan.source, offset, piece.stop)):
+    for chunk in scan.track_file(read_stored(piece.file, scan.source, offset, piece.stop), offset):
         last = piece.stop - 1 - offset
         offset += len(chunk)
         first = 0
