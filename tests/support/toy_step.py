@@ -35,4 +35,4 @@ class MinLength(Step):
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         lengths = pc.utf8_length(batch.table[self._settings.column]).fill_null(0)
-        return [batch.keep(lengths.to_numpy() >= self._settings.characters)]
+        return [context.drop(batch, lengths.to_numpy() < self._settings.characters, "too_short")]

@@ -57,7 +57,7 @@ class StepFindings(msgspec.Struct, omit_defaults=True):
     is_complete: bool = True
     histograms: list[Histogram] = []
     values: dict[str, dict[str, int]] = {}
-    # By reason, in order of rank, so the first few are a fair sample too.
+    # By reason, in an order in which the first few are a sample too.
     samples: dict[str, list[SampledRow]] = {}
 
 

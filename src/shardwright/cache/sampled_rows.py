@@ -17,7 +17,7 @@ from shardwright.columns.convert import to_values
 SAMPLE_ROWS = 20
 CUT_MARK = " […]"
 
-_TEXT_CHARACTERS = 2000
+_TEXT_CHARACTERS = 2100
 _ROW_CHARACTERS = 8000
 _ITEMS = 50
 _DEPTH = 8
@@ -91,13 +91,17 @@ def redact_rows(rows: Iterable[SampledRow], redactors: Sequence[Redactor]) -> No
     redacted = texts
     for redactor in redactors:
         redacted = redactor(redacted)
-    # No redactor knows an address that was cut in two, so the end of a cut text goes.
-    changed = {
-        text: new.removesuffix(CUT_MARK)[:-_CUT_MARGIN] + CUT_MARK if text.endswith(CUT_MARK) else new
-        for text, new in zip(texts, redacted, strict=True)
-    }
+    changed = dict(zip(texts, redacted, strict=True))
     for row in every:
         row.row, row.detail = _with_texts([row.row, row.detail], changed.get)
+
+
+def without_cut_words(texts: list[str]) -> list[str]:
+    """The last `Redactor`. No other knows an address that was cut in two, so the end of a cut text goes."""
+    return [
+        text.removesuffix(CUT_MARK)[:-_CUT_MARGIN] + CUT_MARK if text.endswith(CUT_MARK) else text
+        for text in texts
+    ]
 
 
 def _with_texts(value: Any, change: Callable[[str], object]) -> Any:

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from cyclopts import Parameter, validators
 
 from shardwright.cli.options import AsJson, Cache, RowCount, Version
 from shardwright.cli.output import print_json, print_lines, print_rows, say
-from shardwright.errors import ShardwrightError, describe_place, excerpt
+from shardwright.errors import JobError, ShardwrightError, describe_place, excerpt
 from shardwright.job.secrets import public_url
 from shardwright.job.units import counted, format_size
 
@@ -111,6 +112,63 @@ def rejects(cache: Cache, /, *, version: Version = None, as_json: AsJson = False
         say(f"version {manifest.version} set nothing aside")
 
 
+def dropped(
+    cache: Cache,
+    /,
+    *,
+    step: Annotated[str | None, Parameter(help="Only this step: its name, kind or number.")] = None,
+    reason: Annotated[str | None, Parameter(help="Only this reason.")] = None,
+    rows: RowCount = 20,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a sample of the rows that steps dropped, and why."""
+    from shardwright.cache.findings import read_findings
+    from shardwright.cache.versions import read_manifest
+    from shardwright.display import dropped as shown
+
+    manifest = _on_store(cache, lambda store, _: read_manifest(store, version))
+    findings = _on_store(cache, lambda store, _: read_findings(store, manifest))
+    groups = shown.choose(shown.drops_of(manifest.report, findings), manifest.report, step, reason)
+    for group, sample in shown.shared_out(groups, rows):
+        if as_json:
+            for row in sample:
+                print_json(shown.as_json(group, row))
+        else:
+            print_lines(shown.as_lines(group, sample))
+    stored = sum(len(group.sample) for group in groups)
+    if not groups:
+        say(f"version {manifest.version} dropped no row" + f" at {excerpt(step or '')}" * bool(step))
+    elif not all(findings[group.index].is_complete for group in groups):
+        say(shown.REBUILD_ADVICE)
+    elif stored < min(rows, sum(group.rows for group in groups)):
+        say(f"the stored sample has only these {stored:,} rows")
+
+
+def report(
+    cache: Cache,
+    /,
+    *,
+    output: Annotated[str, Parameter(name=["-o", "--output"], help="The file to write.")] = "report.html",
+    version: Version = None,
+) -> None:
+    """Write one HTML file that shows what each step dropped and what was kept."""
+    from shardwright.cache.versions import read_manifest
+    from shardwright.display.report.page import render_report
+
+    if "://" in output:
+        raise JobError("-o takes a local file, and this is a URL")
+    page = _on_store(cache, lambda store, tick: render_report(store, read_manifest(store, version), tick))
+    try:
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+        size = Path(output).write_bytes(page.encode())
+    except OSError as error:
+        raise ShardwrightError(
+            f"cannot write {output}: {error.strerror}. Name another file with -o."
+        ) from None
+    say(f"wrote {output} ({format_size(size)})")
+
+
 def history(cache: Cache, /, *, as_json: AsJson = False) -> None:
     """List the versions that are kept, oldest first."""
     from shardwright.display.card import history_entries
@@ -178,4 +236,4 @@ def export(
         say(f"wrote {counted(done.rows, 'row')} to {public_url(destination)} ({format_size(done.bytes)})")
 
 
-COMMANDS = (info, head, verify, rejects, history, gc, export)
+COMMANDS = (info, head, verify, rejects, dropped, report, history, gc, export)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,18 @@ import numpy as np
 from shardwright.cache.blobs import read_checked
 from shardwright.cache.findings import Amount, Histogram, SourceFlow, StepFindings
 from shardwright.cache.manifest import StepReport
-from shardwright.cache.sampled_rows import SAMPLE_ROWS, SampledRow, decode_sample, plain_row, redact_rows
+from shardwright.cache.sampled_rows import (
+    SampledRow,
+    decode_sample,
+    plain_row,
+    redact_rows,
+    without_cut_words,
+)
 from shardwright.columns.type_names import decode_schema
 from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.units import Shard, StoredRow
 from shardwright.shard.records import Record
+from shardwright.shard.sample_ranks import highest_admitted, lowest
 from shardwright.shard.sink import read_row
 from shardwright.shard.step_stats import StepStats, measures_of
 from shardwright.steps.base import GlobalFilter
@@ -41,7 +48,8 @@ def gather_findings(builder: Builder) -> list[StepFindings]:
     findings = [_of_step(own, index, places) for own in builder.parts for index in range(len(own.plan.steps))]
     # A shard knows only the steps of its own stage, since later ones are not part of its key.
     redactors = [redact for own in builder.parts for step in own.plan.steps if (redact := step.redactor())]
-    redact_rows((row for step in findings for rows in step.samples.values() for row in rows), redactors)
+    rows = [row for step in findings for rows in step.samples.values() for row in rows]
+    redact_rows(rows, [*redactors, without_cut_words])
     return findings
 
 
@@ -53,7 +61,8 @@ def _of_step(builder: Builder, index: int, places: _Places) -> StepFindings:
         for record in builder.records_of(shard)
         if index in record.steps
     ]
-    found = StepFindings({}, step.about, is_complete=all(index in share.record.stats for share in shares))
+    found = StepFindings({}, builder.plan.job.redact(step.about))
+    found.is_complete = all(index in share.record.stats for share in shares)
     found.tokenizer = next(iter(step.assets()), "") if step.makes_input_ids else ""
     values: dict[str, Counter[str]] = defaultdict(Counter)
     for shard, _, report, stats in shares:
@@ -91,37 +100,32 @@ def by_count(counts: Counter[str]) -> dict[str, int]:
 def _merged_samples(
     builder: Builder, index: int, shares: list[_Share], places: _Places
 ) -> dict[str, list[SampledRow]]:
-    """The rows of lowest rank for each reason and source. Of equal ranks, the earlier row is taken."""
-    lowest: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-    for number, share in enumerate(shares):
-        for reason, rank in share.stats.lowest_ranks.items():
-            lowest[reason, share.shard.source].append((rank, number))
-    # The lowest rows lie in the shards whose own lowest rows are lowest, so few blobs are read.
-    wanted = sorted(
-        {number for pairs in lowest.values() for _, number in heapq.nsmallest(SAMPLE_ROWS, pairs)}
-    )
+    """For each reason, the samples of its sources, taking turns."""
+    best: dict[tuple[str, str], list[SampledRow]] = defaultdict(list)
 
-    def read(number: int) -> dict[str, list[SampledRow]]:
-        return decode_sample(read_checked(builder.plan.store, shares[number].stats.sample))
+    def can_add(share: _Share) -> bool:
+        """Soon true of few shards, so few blobs are read."""
+        ranks = share.stats.lowest_ranks.items()
+        return any(rank <= highest_admitted(best[reason, share.shard.source]) for reason, rank in ranks)
 
-    def in_order() -> Iterator[tuple[_Share, dict[str, list[SampledRow]]]]:
-        with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-            for start in range(0, len(wanted), _READS_AT_ONCE):
-                some = wanted[start : start + _READS_AT_ONCE]
-                yield from zip((shares[number] for number in some), pool.map(read, some), strict=True)
-                builder.dispatcher.monitor.tick()
+    def read(share: _Share) -> dict[str, list[SampledRow]]:
+        return decode_sample(read_checked(builder.plan.store, share.stats.sample))
 
-    best: dict[tuple[str, str], list[SampledRow]] = {group: [] for group in lowest}
-    for share, by_reason in in_order():
-        lost_at = share.record.lines_lost_at
-        for reason, rows in by_reason.items():
-            sample = best[reason, share.shard.source]
-            sample += [places.placed(row, share.shard, lost_at is None or index <= lost_at) for row in rows]
-            sample[:] = sorted(sample, key=lambda row: row.rank)[:SAMPLE_ROWS]
-    merged: dict[str, list[SampledRow]] = {}
+    wanted = filter(can_add, shares)
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        while some := list(islice(wanted, _READS_AT_ONCE)):
+            for share, by_reason in zip(some, pool.map(read, some), strict=True):
+                is_exact = share.record.lines_lost_at is None or index <= share.record.lines_lost_at
+                for reason, rows in by_reason.items():
+                    group = reason, share.shard.source
+                    both = best[group] + [places.placed(row, share.shard, is_exact) for row in rows]
+                    ranks = np.array([row.rank for row in both], np.uint64)
+                    best[group] = [both[at] for at in lowest(ranks, np.arange(len(both)))]
+            builder.dispatcher.monitor.tick()
+    turns: dict[str, list[tuple[int, SampledRow]]] = defaultdict(list)
     for (reason, _), rows in sorted(best.items()):
-        merged[reason] = sorted([*merged.get(reason, ()), *rows], key=lambda row: row.rank)
-    return merged
+        turns[reason] += enumerate(rows)
+    return {reason: [row for _, row in sorted(rows, key=itemgetter(0))] for reason, rows in turns.items()}
 
 
 class _Places:

@@ -11,10 +11,11 @@ from pydantic.json_schema import GenerateJsonSchema
 from shardwright.job.checks import Affix, Allowed, Forbidden, Maximum, Minimum, Pattern
 from shardwright.job.model import Job
 from shardwright.job.settings import Settings
-from shardwright.job.steps import StepEntry, model_of_all_steps
+from shardwright.job.steps import StepEntry, mapping_forms, model_of_all_steps
 from shardwright.steps.registry import STEPS, step_class
 
 _NULL = {"type": "null"}
+_STEP_NAME = {"type": "string", "description": "The step's label in reports."}
 _NOTES = ("title", "description", "default")
 # A variable may stand for a value of any type.
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+(:-.*)?\}"}
@@ -72,6 +73,8 @@ def _step_definitions() -> dict[str, Any]:
     definitions: dict[str, Any] = step.pop("$defs")
     step |= {"minProperties": 1, "maxProperties": 1}
     for kind in STEPS:
+        for form in mapping_forms(step_class(kind).settings_type):
+            definitions[form.__name__]["properties"]["name"] = _STEP_NAME
         if key := step_class(kind).short_for:
             setting = definitions[step_class(kind).settings_type.__name__]["properties"][key]
             bare_value = {name: value for name, value in setting.items() if name not in _NOTES}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
@@ -27,6 +27,7 @@ class StepEntry(Settings):
 
     kind: str
     settings: Any
+    name: str = ""
 
     @model_validator(mode="before")
     @classmethod
@@ -38,10 +39,34 @@ class StepEntry(Settings):
             return step
         named = {kind: step_class(kind) for kind in STEPS if kind in step}
         step = {kind: {} if value is None else value for kind, value in step.items()}
+        name = ""
+        for kind, found in named.items():
+            name, step[kind] = _without_name(found, step[kind])
         step |= {kind: found.expand_short_form(step[kind]) for kind, found in named.items()}
         valid = _model_of(*named.values()).model_validate(step)
         [kind] = valid.model_fields_set
-        return {"kind": kind, "settings": getattr(valid, kind)}
+        return {"kind": kind, "settings": getattr(valid, kind), "name": name}
+
+
+def mapping_forms(annotation: Any) -> list[type[Settings]]:
+    """The classes of settings in a step's `settings_type`. Each takes `name` beside its own keys."""
+    if isinstance(annotation, type) and not get_args(annotation):
+        return [annotation] if issubclass(annotation, Settings) else []
+    return [form for part in get_args(annotation) for form in mapping_forms(part)]
+
+
+def _without_name(step: type[Step], value: object) -> tuple[str, object]:
+    """The name is kept out of the settings, and so out of every fingerprint."""
+    forms = mapping_forms(step.settings_type)
+    # Otherwise the keys are columns, as in `add`.
+    if not (forms and isinstance(value, dict) and "name" in value):
+        return "", value
+    name = value["name"]
+    if forms[0].model_config["extra"] == "allow" and (not isinstance(name, str) or name.endswith("%")):
+        return "", value  # The share of a split that is called `name`.
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"the name of a {step.kind} step must be text, such as name: short pages")
+    return name, {key: item for key, item in value.items() if key != "name"}
 
 
 class _OneKey(Settings):

@@ -6,10 +6,13 @@ takes in only a few bytes of a long value, since hashing all that a filter drops
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from shardwright.cache.sampled_rows import SAMPLE_ROWS, SampledRow
 from shardwright.columns.sizes import has_offsets, offsets_of
 from shardwright.steps.hashing import mix
 
@@ -32,6 +35,24 @@ def rank_rows(table: pa.Table, rows: _Rows) -> Ranks:
         ranks *= _SEED
         ranks ^= ranks >> np.uint64(32)
     return mix(ranks)
+
+
+def lowest(ranks: Ranks, places: _Rows) -> list[int]:
+    """The indices of the rows that make the sample, in its order.
+
+    Equal rows have one rank. The earliest of each goes before any second one, so that a page with a
+    thousand copies cannot fill the sample. The sample of several samples is then that of all their rows.
+    """
+    order = np.lexsort([places, ranks])
+    repeats = np.arange(len(order)) - ranks[order].searchsorted(ranks[order])
+    taken: list[int] = order[repeats.argsort(kind="stable")[:SAMPLE_ROWS]].tolist()
+    return taken
+
+
+def highest_admitted(sample: Sequence[SampledRow]) -> int:
+    """No row of a higher rank can enter this sample."""
+    ranks = {row.rank for row in sample}
+    return max(ranks) if len(ranks) == SAMPLE_ROWS else 2**64 - 1
 
 
 def _words(array: pa.Array, rows: _Rows) -> Ranks:

@@ -10,7 +10,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardwright.cache.sampled_rows import (
-    SAMPLE_ROWS,
     Redactor,
     SampledRow,
     encode_sample,
@@ -20,7 +19,7 @@ from shardwright.cache.sampled_rows import (
 )
 from shardwright.columns.labels import is_list
 from shardwright.columns.sizes import value_bytes
-from shardwright.shard.sample_ranks import rank_rows
+from shardwright.shard.sample_ranks import highest_admitted, lowest, rank_rows
 from shardwright.steps.base import Batch, Reasons, Step, Workspace
 from shardwright.steps.measures import Measure
 from shardwright.steps.tokens.output import IDS
@@ -80,23 +79,25 @@ class StatsCollector:
     def drop(
         self, batch: Batch, rows: NDArray[np.int64], reasons: Reasons, detail: Callable[[int], str] | None
     ) -> None:
+        def sampled(index: int, rank: int) -> SampledRow:
+            said = short_text(detail(index)) if detail else ""
+            return SampledRow(int(batch.lines[index]), plain_row(batch.table, index), rank, said)
+
         every_rank = rank_rows(batch.table, rows)
         for reason, own in _by_reason(reasons, rows):
             indices, ranks = rows[own], every_rank[own]
             self.count_drops(reason, len(indices))
-            sample = self._samples.setdefault(reason, [])
-            if len(sample) == SAMPLE_ROWS:
-                within = ranks <= sample[-1].rank
-                indices, ranks = indices[within], ranks[within]
-            for place in np.lexsort([batch.lines[indices], ranks])[:SAMPLE_ROWS].tolist():
-                index, rank = int(indices[place]), int(ranks[place])
-                line = int(batch.lines[index])
-                if len(sample) == SAMPLE_ROWS and (rank, line) >= (sample[-1].rank, sample[-1].line):
-                    break
-                said = short_text(detail(index)) if detail else ""
-                sample.append(SampledRow(line, plain_row(batch.table, index), rank, said))
-                sample.sort(key=lambda row: (row.rank, row.line))
-                del sample[SAMPLE_ROWS:]
+            sample = self._samples.get(reason, [])
+            admitted = np.flatnonzero(ranks <= np.uint64(highest_admitted(sample)))
+            if not len(admitted):
+                continue
+            indices, held = indices[admitted], len(sample)
+            ranks = np.concatenate([np.array([row.rank for row in sample], np.uint64), ranks[admitted]])
+            lines = np.concatenate([np.array([row.line for row in sample], np.int64), batch.lines[indices]])
+            self._samples[reason] = [
+                sample[at] if at < held else sampled(int(indices[at - held]), int(ranks[at]))
+                for at in lowest(ranks, lines)
+            ]
 
     def close(self) -> StepStats:
         """After the last row. May be called again."""

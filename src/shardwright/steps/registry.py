@@ -53,7 +53,7 @@ def make_steps(job: Job) -> JobSteps:
     for entry in job.steps:
         with _naming_the_line(job, len(steps)):
             steps.append(step_class(entry.kind).from_settings(entry.settings, job.base))
-        steps[-1].source_names = tuple(job.sources)
+        steps[-1].name, steps[-1].source_names = entry.name, tuple(job.sources)
         steps[-1].follow(steps[:-1])
     if job.checks is not None:
         from shardwright.steps.schema.step import schema_steps

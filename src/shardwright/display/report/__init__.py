@@ -1,0 +1,1 @@
+"""`shardwright report`: one HTML file, with no script and nothing to fetch."""
