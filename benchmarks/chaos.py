@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -84,7 +85,9 @@ class Chaos:
             self.runs[process.returncode] += 1
             log = project.log.read_text()
             out_of_attempts = process.returncode == 1 and "attempts made" in log
-            if "Traceback" in log or not (process.returncode in (0, 130, -signal.SIGKILL) or out_of_attempts):
+            # A child or a worker that gets SIGINT while it starts has no handler yet, and Python says so.
+            has_traceback = log.count("Traceback") > len(re.findall(r"KeyboardInterrupt$", log, re.MULTILINE))
+            if has_traceback or not (process.returncode in (0, 130, -signal.SIGKILL) or out_of_attempts):
                 raise SystemExit(f"a run ended with status {process.returncode}:\n{log}")
             if process.returncode == 0:
                 return
