@@ -52,6 +52,7 @@ def build_cache(run: Run, reporter: Reporter) -> RunResult:
 
 
 def _build_shards(builder: Builder) -> None:
+    builder.index_references()
     with remembering_contents(builder):
         for stage in builder.plan.stages:
             builder.run_stage(stage)

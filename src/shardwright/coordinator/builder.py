@@ -66,6 +66,13 @@ class Builder:
         # Of the stages before.
         self._keys_with_rejects: list[str] = []
 
+    def index_references(self) -> None:
+        """Before the first stage, so that a fault in one shows at once."""
+        for step, listing, place in self.plan.references:
+            record = self.dispatcher.make_index(step, listing.files, place)
+            step.index = record.result
+            self.notes += [*listing.notes, *((step.reference_key, note) for note in record.notes)]
+
     def run_stage(self, stage: Stage) -> None:
         """Give each shard its record of this stage. The stages must be run in the plan's order."""
         try:
@@ -183,22 +190,16 @@ class Builder:
             joins = joining.first_joins(stage, self.shards, self.notes)
         elif before.follows_sources:
             joins = joining.later_joins(before, self.shards, self.notes)
-        removed = (
-            self._compare(index, barrier) if isinstance(barrier, GlobalFilter) else [None] * len(self.shards)
-        )
+        removals = self._compare(index, barrier) if isinstance(barrier, GlobalFilter) else {}
         units = []
-        for shard, rows in zip(self.shards, removed, strict=True):
-            record = shard.records[-1]
-            removal = (
-                Removal(index, barrier, rows)
-                if isinstance(barrier, GlobalFilter) and rows is not None
-                else None
-            )
+        for shard in self.shards:
+            record, removal = shard.records[-1], removals.get(shard)
             join = joins.get(shard.source) if record.outputs else None
             given = (
                 record.schema,
                 without_checksums(record.outputs),
-                rows,
+                removal and removal.rows,
+                *["repeat"] * bool(removal and removal.is_repeat),
                 *([join.schema, join.source] if join else []),
             )
             # A source's own steps come before all of the job's.
@@ -210,7 +211,7 @@ class Builder:
                 digest(BUILD_VERSION, stage.key, *given, removal and before.key),
                 PartsFeed([record.outputs], record.schema, removal, lost_at, join),
                 digest(BUILD_VERSION, stage.released_key, *given, removal and before.released_key),
-                digest(BUILD_VERSION, *given, lost_at, removal and removal.step.fingerprint()),
+                digest(BUILD_VERSION, *given, lost_at, removal and removal.step.shard_fingerprint()),
                 only_joins=not stage.steps and not removal,
             )
             if unit.only_joins and not join:
@@ -221,7 +222,8 @@ class Builder:
             units.append(unit)
         return units
 
-    def _compare(self, index: int, step: GlobalFilter) -> Sequence[object]:
+    def _compare(self, index: int, step: GlobalFilter) -> dict[Shard, Removal]:
+        """For each shard whose rows change. Adds the shards that repeat rows."""
         records = [shard.records[-1] for shard in self.shards]
         # A file that was set aside has never met the filter.
         met = [number for number, record in enumerate(records) if index in record.steps]
@@ -247,8 +249,15 @@ class Builder:
         self.copies[index] = [(stored(kept), stored(gone)) for kept, gone in pairs]
         examples = [{"kept": place(kept), "removed": place(gone)} for kept, gone in removals.examples]
         self.details[index] = {**removals.details, **({"examples": examples} if examples else {})}
-        removed = dict(zip(met, removals.by_shard, strict=True))
-        return [removed.get(number) for number in range(len(records))]
+        found = {
+            self.shards[number]: Removal(index, step, rows)
+            for number, rows in zip(met, removals.by_shard, strict=True)
+            if rows is not None
+        }
+        for number, rows in removals.repeats:
+            self.shards.append(self.shards[met[number]].repeated())
+            found[self.shards[-1]] = Removal(index, step, rows, is_repeat=True)
+        return found
 
     def _build_units(self, stage: Stage) -> Rounds:
         inventory = self.dispatcher.inventory
@@ -280,6 +289,8 @@ class Builder:
             if unit.record.key:
                 inventory.use(unit.record)
             unit.shard.checkpoints += unit.checkpoints.values()
+            if unit.shard.original:
+                unit.shard.original.built |= unit.shard.built
         for settling, (units, _) in zip(settlings, groups, strict=True):
             for shape in settling.shapes:
                 self._note_json_columns(shape, units)

@@ -95,7 +95,7 @@ def _step_reports(builder: Builder) -> list[StepReport]:
                 _add(totals[index], share)
     for index, (step, total) in enumerate(zip(plan.steps, totals, strict=True)):
         change = total.rows_out + total.rejected - total.rows_in
-        total.added, total.dropped = (change, 0) if step.reshapes else (0, -change)
+        total.added, total.dropped = (change, 0) if step.reshapes else (total.added, total.added - change)
         total.reasons = by_count(+reasons[index])
         total.details = step.details(total) | builder.details.get(index, {})
     return totals
@@ -105,5 +105,6 @@ def _add(total: StepReport, step: StepReport) -> None:
     total.rows_in += step.rows_in
     total.rows_out += step.rows_out
     total.rejected += step.rejected
+    total.added += step.added
     for what, number in step.counts.items():
         total.counts[what] = total.counts.get(what, 0) + number

@@ -20,11 +20,14 @@ from shardwright.errors import (
     StepError,
     is_generated,
 )
+from shardwright.generators.base import GeneratedFile
+from shardwright.shard.index_task import IndexTask
 from shardwright.shard.records import BUILD_VERSION, Record
 from shardwright.shard.side_tasks import CompareTask, CountLinesTask
 from shardwright.shard.task import Executor, Outcome, Task
-from shardwright.sources.piece import Piece
+from shardwright.sources.piece import Piece, SourceFile
 from shardwright.steps.base import BarrierTask
+from shardwright.steps.reference import ReferenceStep
 
 _REMEDIES = {
     BadRow: "Fix the file, or set run.on_bad_row: skip.",
@@ -84,6 +87,17 @@ class Dispatcher:
         tasks = [CompareTask(c.label, digest(BUILD_VERSION, c.stored_name, c), store, c) for c in comparisons]
         return [record.result for record in self._once("comparing the shards", tasks)]
 
+    def make_index(self, step: ReferenceStep, files: Sequence[SourceFile], place: str) -> Record:
+        key, store = digest(BUILD_VERSION, "index", step.kind, step.fingerprint()), self.plan.store
+        if self.inventory.find([key]) == [None]:
+            for file in files:
+                if isinstance(file, GeneratedFile):
+                    self.inventory.obsolete.update(sent := file.send(store))
+                    self.inventory.written(sent)
+        label = f"{step.label}: index"
+        task = IndexTask(label, key, store, step, step.reference.for_workers(), files, place)
+        return self._once(label, [task])[0]
+
     def count_lines(self, shards: Sequence[Shard]) -> None:
         """Fill in the lines of those shards that do not know theirs."""
         unknown = [(shard, shard.piece) for shard in shards if shard.lines is None and shard.piece]
@@ -97,14 +111,14 @@ class Dispatcher:
         for (shard, _), record in zip(unknown, self._once("counting lines", tasks), strict=True):
             shard.lines = record.lines
 
-    def _once(self, title: str, tasks: Sequence[CompareTask | CountLinesTask]) -> list[Record]:
+    def _once(self, title: str, tasks: Sequence[CompareTask | CountLinesTask | IndexTask]) -> list[Record]:
         keys = [task.key for task in tasks]
         records = {record.key: record for record in self.inventory.find(keys) if record}
         missing = [task for task in tasks if task.key not in records]
 
         def done(task: Task, outcome: Outcome) -> None:
             if isinstance(outcome, DataError):
-                outcome.file = task.label
+                outcome.file = outcome.file or task.label
             if not isinstance(outcome, Record):
                 raise outcome
             records[outcome.key] = outcome

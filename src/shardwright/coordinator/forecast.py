@@ -66,7 +66,9 @@ def forecast(plan: Plan, monitor: Monitor) -> Forecast:
             result.to_build += to_build
             if steps_changed:
                 listed = dict(to_build)
-                rest = [shard.label for shard in own.shards if shard.piece and shard.label not in listed]
+                rest = [
+                    shard.label for shard in own.shards if shard.reads_source and shard.label not in listed
+                ]
                 result.to_build += [(label, "a change in the job's steps") for label in rest]
     else:
         result.to_build, result.steps = _work_left(builder, tasks)
@@ -86,7 +88,7 @@ def _work_left(builder: Builder, tasks: list[Task]) -> tuple[list[tuple[str, str
     keys |= {task.record.key for task in tasks if isinstance(task, WidenTask)} & own_keys
     to_build = []
     for unit in builder.units:
-        if (unit.key in keys or not _is_finished(unit)) and unit.shard.piece:
+        if (unit.key in keys or not _is_finished(unit)) and unit.shard.reads_source:
             refusal = builder.dispatcher.inventory.refusals.get(unit.key)
             schema = "the schema has changed" if _is_finished(unit) else None
             to_build.append((unit.shard.label, refusal or schema or _reason(plan, unit.shard)))

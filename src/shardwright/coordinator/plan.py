@@ -14,6 +14,7 @@ from shardwright.cache.store import Store, open_store
 from shardwright.cache.versions import find_intact
 from shardwright.coordinator.contents import Contents
 from shardwright.coordinator.monitor import Monitor
+from shardwright.coordinator.references import Reference, list_references
 from shardwright.errors import JobError, printable
 from shardwright.generators.listing import list_generated
 from shardwright.job.model import Job, RunSettings
@@ -42,6 +43,8 @@ class Plan:
     retry_rejects: bool = False
     # The plan of each named source, in a `NamedPlan`.
     sources: dict[str, Plan] = field(default_factory=dict, kw_only=True)
+    # Of all steps, a named source's too.
+    references: list[Reference] = field(default_factory=list, kw_only=True)
     _pieces: list[Piece] | None = field(default=None, init=False)
 
     def cut_files(self, monitor: Monitor) -> list[Piece]:
@@ -213,25 +216,32 @@ def list_sources(job: Job, monitor: Monitor) -> dict[str, Listing]:
     return listings or {"": list_source(job, monitor)}
 
 
+def references_of(job: Job, steps: JobSteps, monitor: Monitor) -> list[Reference]:
+    return list_references(job, steps, lambda own: list_source(own, monitor), monitor.tick)
+
+
 def assemble_plan(
     job: Job,
     store: Store,
     steps: JobSteps,
     listings: dict[str, Listing],
+    references: list[Reference],
     newest: Manifest | None,
     force: bool = False,
     retry_rejects: bool = False,
 ) -> Plan:
     common = newest, force, retry_rejects
     if not job.sources:
-        return Plan(job, store, steps, listings[""], *common)
+        return Plan(job, store, steps, listings[""], *common, references=references)
     from shardwright.coordinator.named_plan import NamedPlan
 
     sources = {
         name: Plan(job.of_source(name), store, steps.of_sources[name], listing, *common)
         for name, listing in listings.items()
     }
-    return NamedPlan(job, store, steps, Listing([], {}, [], {}), *common, sources=sources)
+    return NamedPlan(
+        job, store, steps, Listing([], {}, [], {}), *common, sources=sources, references=references
+    )
 
 
 def _last_snapshots(job: Job) -> list[HubSnapshot]:
@@ -252,8 +262,8 @@ def make_plan(
     monitor.begin("preparing the steps")
     steps = make_steps(job) if steps is None else steps
     store = open_store(job.location, job.output.storage_options)
-    listings = list_sources(job, monitor)
+    listings, references = list_sources(job, monitor), references_of(job, steps, monitor)
     monitor.begin(f"reading {store.location}")
-    plan = assemble_plan(job, store, steps, listings, find_intact(store), force, retry_rejects)
+    plan = assemble_plan(job, store, steps, listings, references, find_intact(store), force, retry_rejects)
     plan.compare_contents(monitor)
     return plan

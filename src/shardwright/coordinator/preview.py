@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 from shardwright.cache.store import Store, open_store
@@ -16,7 +16,7 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.concat import concat
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.notes import condense, stored_notes
-from shardwright.coordinator.plan import assemble_plan, list_sources
+from shardwright.coordinator.plan import assemble_plan, list_sources, references_of
 from shardwright.coordinator.publishing import save_assets
 from shardwright.errors import StepError
 from shardwright.job.model import Job
@@ -24,7 +24,6 @@ from shardwright.job.units import counted
 from shardwright.shard.records import Record
 from shardwright.shard.sink import read_outputs
 from shardwright.shard.task import Executor
-from shardwright.steps.base import GlobalFilter
 from shardwright.steps.registry import check_steps, make_steps
 
 _GROWTH = 8
@@ -36,9 +35,10 @@ _MAX_FILES = 64
 def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[dict[str, Any]]:
     steps = make_steps(job)
     check_steps(job, steps)
-    if any(step.kind == "encode_labels" and isinstance(step, GlobalFilter) for step in steps):
-        monitor.warn("encode_labels has no `names`, so a full run may give the labels other numbers")
-    listings = list_sources(job, monitor)
+    warnings = [step.enter_preview() for step in chain(*steps.of_sources.values(), steps)]
+    for warning in dict.fromkeys(filter(None, warnings)):
+        monitor.warn(warning)
+    listings, references = list_sources(job, monitor), references_of(job, steps, monitor)
     splits = {name: listing.files[0].split if listing.files else "" for name, listing in listings.items()}
     every_file = {
         name: [f for f in listings[name].files if f.split == split] for name, split in splits.items()
@@ -57,9 +57,10 @@ def preview(job: Job, count: int, executor: Executor, monitor: Monitor) -> list[
         has_more = files < min(most_files, _MAX_FILES)
         with tempfile.TemporaryDirectory(prefix="shardwright-preview-") as scratch:
             few = {name: replace(listings[name], files=own[:files]) for name, own in every_file.items()}
-            plan = assemble_plan(job, open_store(scratch), steps, few, None)
+            plan = assemble_plan(job, open_store(scratch), steps, few, references, None)
             save_assets(plan)
             builder = Builder(plan, executor, monitor, max_rows)
+            builder.index_references()
             try:
                 for stage in plan.stages:
                     builder.run_stage(stage)

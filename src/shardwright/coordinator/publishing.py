@@ -107,14 +107,14 @@ def publish_version(builder: Builder, manifest: Manifest, monitor: Monitor) -> R
         manifest.report.findings = save_blob(plan.store, encode_findings(builder.findings))
         inventory.used.add(manifest.report.findings)
         inventory.written([manifest.report.findings])
-    shards = [shard for shard in builder.shards if shard.piece]
+    shards = [shard for shard in builder.shards if shard.reads_source]
     ledger = Ledger(
         work=sorted(inventory.used - {part.path for part in manifest.parts}),
         shards=len(shards),
         settings=plan.settings,
         sources={file.name: plan.file_digest(file) for file in plan.listing.files},
         imports=dict(sorted(pair for s in shards for record in s.records for pair in record.imports.items())),
-        hub=plan.listing.hub,
+        hub=[*plan.listing.hub, *(hub for reference in plan.references for hub in reference.listing.hub)],
     )
     manifest.ledger = save_blob(plan.store, msgspec.json.encode(ledger))
     inventory.written([manifest.ledger])

@@ -15,7 +15,7 @@ def count_by_source(builder: Builder) -> list[SourceReport]:
     for name, own in builder.sources.items():
         files = own.plan.listing.files
         report = SourceReport(name, sum(file.file_count for file in files), sum(file.size for file in files))
-        for shard in own.shards:
+        for shard in (shard for shard in builder.shards if shard.source == name):
             report.rows_read += sum(record.rows_read for record in shard.records)
             report.rows_rejected += sum(record.rows_rejected for record in shard.records)
             for record in builder.records_of(shard)[-1 if packs is None else 0 :]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from shardwright.errors import printable
+from shardwright.job.source import DEFAULT_SPLIT
 from shardwright.shard.feeds import PartsFeed, SourceFeed
 from shardwright.shard.records import Record
 from shardwright.sources.piece import Piece
@@ -30,6 +31,21 @@ class Shard:
     # In a job with named sources: its own, and how many of `records` are of that source's stages.
     source: str = ""
     source_stages: int = 0
+    # The shard whose rows this one gives once more, for a step such as `mix`.
+    original: Shard | None = None
+
+    @property
+    def reads_source(self) -> bool:
+        """Only these count as shards in what the user is told."""
+        return self.piece is not None and self.original is None
+
+    def repeated(self) -> Shard:
+        """One that begins with this one's latest rows of `train`, and has counted nothing so far."""
+        last = self.records[-1]
+        outputs = {DEFAULT_SPLIT: last.outputs[DEFAULT_SPLIT]}
+        records = [Record("") for _ in self.records[:-1]]
+        records.append(Record("", schema=last.schema, outputs=outputs, lines_lost_at=last.lines_lost_at))
+        return replace(self, records=records, checkpoints=[], built=False, original=self.original or self)
 
     @property
     def file(self) -> str:

@@ -9,7 +9,7 @@ from itertools import islice
 from shardwright.cache.store import open_store
 from shardwright.coordinator.result import RunResult
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
-from shardwright.display.summary import headline, remarks, row_flow, source_table
+from shardwright.display.summary import cell_text, headline, remarks, row_flow, source_table, step_table
 from shardwright.errors import describe_place, excerpt, printable
 from shardwright.job.model import Job
 from shardwright.job.units import format_duration
@@ -39,8 +39,8 @@ def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float,
     manifest, store = result._manifest, open_store(job.location, job.output.storage_options)
 
     def text(value: object) -> str:
-        if isinstance(value, int):
-            return f"{value:,}"
+        if isinstance(value, int | float):
+            return cell_text(value)
         return as_text(excerpt(job.redact(str(value)), _MAX_CHARACTERS))
 
     def section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
@@ -59,6 +59,9 @@ def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float,
     lines += section("Rows", ["step", "rows", "remarks"], row_flow(manifest))
     if sources := source_table(manifest.report):
         lines += section("Sources", list(map(str, sources[0])), sources[1:])
+    for step in manifest.report.steps:
+        if table := step_table(step):
+            lines += section(text(step.title), list(map(str, table[0])), table[1:])
     lines += [*(f"- {text(remark)}" for remark in remarks(result.notes, manifest.report, result.output)), ""]
     lines += section("Schema", ["column", "type"], manifest.columns.items())
     lines += section(

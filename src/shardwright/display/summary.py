@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from shardwright.cache.manifest import Manifest, Report, StepReport
 from shardwright.coordinator.result import RunResult
 from shardwright.errors import printable
 from shardwright.job.units import counted, format_duration, format_size
+
+_TABLE_LINES = 20
 
 
 def row_flow(manifest: Manifest) -> list[tuple[str, int, str]]:
@@ -35,6 +37,19 @@ def source_table(report: Report) -> list[tuple[object, ...]]:
         for own in report.sources
     ]
     return [("source", "read", "kept", "tokens", "share")[: len(lines[0])], *lines] if lines else []
+
+
+def step_table(step: StepReport) -> list[tuple[object, ...]]:
+    """A header and the lines of the `table` in its details, a list of like mappings. Empty if it has none."""
+    lines = step.details.get("table", ())
+    header = [tuple(name.replace("_", " ") for name in line) for line in lines[:1]]
+    return header + [tuple(line.values()) for line in lines]
+
+
+def cell_text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.2f}" if value >= 0.1 or not value else f"{value:.2g}"
+    return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 
 def _counts(counts: dict[str, int]) -> list[str]:
@@ -74,12 +89,12 @@ def remarks(notes: Sequence[str], report: Report, location: str) -> list[str]:
 
 def aligned(rows: Sequence[Sequence[object]]) -> list[str]:
     """Indented columns, with numbers to the right."""
-    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    cells = [list(map(cell_text, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
         "  "
         + "  ".join(
-            text.rjust(width) if isinstance(cell, int) else text.ljust(width)
+            text.rjust(width) if isinstance(cell, int | float) else text.ljust(width)
             for cell, text, width in zip(row, texts, widths, strict=True)
         ).rstrip()
         for row, texts in zip(rows, cells, strict=True)
@@ -100,6 +115,15 @@ def headline(result: RunResult) -> str:
     )
 
 
+def _step_tables(report: Report) -> Iterator[str]:
+    for step in report.steps:
+        if table := step_table(step):
+            yield f"{printable(step.title)}:"
+            yield from aligned(table[: 1 + _TABLE_LINES])
+            if rest := table[1 + _TABLE_LINES :]:
+                yield f"  and {len(rest):,} more: see `shardwright report`"
+
+
 def run_summary(result: RunResult) -> str:
     manifest = result._manifest
     return "\n".join(
@@ -107,6 +131,7 @@ def run_summary(result: RunResult) -> str:
             headline(result),
             *aligned(row_flow(manifest)),
             *aligned(source_table(manifest.report)),
+            *_step_tables(manifest.report),
             *remarks(result.notes, manifest.report, result.output),
         ]
     )

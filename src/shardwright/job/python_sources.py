@@ -71,9 +71,27 @@ def spell_out_source(source: Any) -> Any:
 
 
 def spell_out_sources(job: Mapping[str, Any]) -> dict[str, Any]:
-    job = dict(job)
+    job = _with_steps_spelt_out(job)
     if "source" in job:
         job["source"] = spell_out_source(job["source"])
     if isinstance(job.get("sources"), Mapping):
-        job["sources"] = {name: spell_out_source(source) for name, source in job["sources"].items()}
+        sources = {name: spell_out_source(source) for name, source in job["sources"].items()}
+        job["sources"] = {
+            name: _with_steps_spelt_out(own) if isinstance(own, Mapping) else own
+            for name, own in sources.items()
+        }
     return job
+
+
+def _with_steps_spelt_out(holder: Mapping[str, Any]) -> dict[str, Any]:
+    """A step's `against` is a source too."""
+
+    def spelt(settings: Any) -> Any:
+        if isinstance(settings, Mapping) and "against" in settings:
+            return {**settings, "against": spell_out_source(settings["against"])}
+        return settings
+
+    if not isinstance(steps := holder.get("steps"), list | tuple):
+        return dict(holder)
+    steps = [{k: spelt(v) for k, v in step.items()} if isinstance(step, Mapping) else step for step in steps]
+    return {**holder, "steps": steps}

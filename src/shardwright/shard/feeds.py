@@ -140,6 +140,8 @@ class Removal:
     index: int
     step: GlobalFilter
     rows: Any
+    # Whether another shard reads the same rows first, and accounts for them.
+    is_repeat: bool = False
 
 
 @dataclass(frozen=True)
@@ -193,6 +195,16 @@ class PartsFeed:
         assert self.removal is not None
         step = self.removal.step
         report = counter.record.steps.setdefault(self.removal.index, StepReport(step.label))
+        stays = np.ones(len(batch), bool)
+        stays[rows] = False
+        kept = batch.keep(stays)
+        stats.add_output(kept.table)
+        if self.removal.is_repeat:
+            report.added += len(kept)
+            report.rows_out += len(kept)
+            return kept
+        # The stage before has counted all of these rows as the step's output.
+        stats.add_output(batch.table, -1)
         report.rows_out -= len(rows)
         if step.fault:
             for row in rows.tolist():
@@ -202,10 +214,4 @@ class PartsFeed:
             stats.count_drops(step.reason, len(rows))
         elif len(rows):
             stats.drop(batch, rows, step.reason, None)
-        stays = np.ones(len(batch), bool)
-        stays[rows] = False
-        kept = batch.keep(stays)
-        # The stage before has counted all of these rows as the step's output.
-        stats.add_output(batch.table, -1)
-        stats.add_output(kept.table)
         return kept

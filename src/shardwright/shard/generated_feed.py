@@ -24,6 +24,9 @@ class GeneratedFeed(SourceFeed):
         return self.piece.file
 
     def _blocks(self, counter: ReadCounter, checksum: RangeChecksum) -> Iterator[Block]:
+        return self.generate(counter)
+
+    def generate(self, counter: ReadCounter) -> Iterator[Block]:
         beat = counter.workspace.heartbeat
         scan = Scan(self.piece, self.source, counter, lines=self.file.rows_before)
         beat.enter(LOADING_CODE)

@@ -71,7 +71,7 @@ def make_stages(steps: Sequence[Step], *, are_last: bool = True) -> list[Stage]:
     stages = []
     for number, group in enumerate(groups):
         is_last = are_last and number == len(groups) - 1
-        key = digest(is_last, [(index, step.kind, step.fingerprint()) for index, step in group.items()])
+        key = digest(is_last, [(i, step.kind, step.shard_fingerprint()) for i, step in group.items()])
         released = digest(is_last, [(i, step.kind, step.released_fingerprint()) for i, step in group.items()])
         stages.append(Stage(group, number == 0, is_last, key, released))
     return stages

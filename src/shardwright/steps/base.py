@@ -118,6 +118,8 @@ class Step(ABC):
     short_for: ClassVar[str | None] = None
     # Whether it makes new rows out of those it gets, so that fewer rows does not mean dropped ones.
     reshapes = False
+    # Whether it may give a row of `train` several times.
+    repeats_rows = False
     # If set, the build cuts and joins batches to this many rows, or fewer if they are large.
     batch_rows: int | None = None
     # Whether it tokenizes text into the column `input_ids`.
@@ -151,6 +153,10 @@ class Step(ABC):
     def fingerprint(self) -> object:
         """Plain data that changes whenever this step would give other rows."""
 
+    def shard_fingerprint(self) -> object:
+        """For its stage's key: the fingerprint less what only a `GlobalFilter`'s comparison reads."""
+        return self.fingerprint()
+
     def released_fingerprint(self) -> object:
         """What version 0.1 gave, where that differs and the rows do not. Work stored under it is reused."""
         return self.fingerprint()
@@ -178,6 +184,10 @@ class Step(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise JobError for a fault that shows without data. May be slower than making the step."""
+
+    def enter_preview(self) -> str:
+        """Called if it will get only the first rows. Returns a warning where a full run may differ."""
+        return ""
 
     def assets(self) -> Mapping[str, bytes]:
         """Files that workers need, by their `blob_path`. The build stores them in the cache."""
@@ -264,6 +274,9 @@ class Removals:
     details: Mapping[str, Any] = field(default_factory=dict)
     # Where the filter `finds_copies`: a seeded sample of (kept, removed) pairs.
     sample: Sequence[tuple[Row, Row]] = ()
+    # Where it `repeats_rows`: a shard's number and an entry as in `by_shard`, for each further reading of
+    # a shard's `train`. The build makes each one a shard of its own, after all the others.
+    repeats: Sequence[tuple[int, Any]] = ()
 
 
 class GlobalFilter(Step):

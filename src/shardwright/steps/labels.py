@@ -130,6 +130,9 @@ class EncodeFoundLabels(EncodeLabels, GlobalFilter):
         names = [earlier.get(name, name) for name in names or ()]
         return given | {self._column: names} if names else given
 
+    def enter_preview(self) -> str:
+        return "encode_labels has no `names`, so a full run may give the labels other numbers"
+
     def start(self, context: StepContext) -> None:
         self._found: set[Any] = set()
 
