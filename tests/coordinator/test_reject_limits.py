@@ -2,12 +2,14 @@
 
 import gzip
 import os
+import zipfile
 
 import pytest
 
 import shardwright as sw
 from shardwright.display.summary import run_summary
 from shardwright.sources import limits
+from support.archives import tarred, zipped
 from support.jobs import build, write_jsonl
 
 SKIP = {"on_bad_row": "skip", "on_bad_file": "skip", "retries": 0}
@@ -180,3 +182,24 @@ def test_corrupt_gzip_is_a_bad_file_whatever_its_rows_break(project, monkeypatch
         build(project.job(*steps, run=run))
     build(project.job(*steps, run=run | {"on_bad_file": "skip"}))
     assert project.rows() == rows
+
+
+ARCHIVES = {
+    "a.zip": lambda lines: zipped({"x.jsonl": b"{}", "y.jsonl": lines}, zipfile.ZIP_STORED),
+    "a.tar": lambda lines: tarred({"x.jsonl": b"{}", "y.jsonl.gz": gzip.compress(lines, 0)}),
+    "a.tar.gz": lambda lines: gzip.compress(tarred({"x.jsonl": b"{}", "y.jsonl": lines}), 0),
+    "nested.tar": lambda lines: tarred({"a.zip": ARCHIVES["a.zip"](lines)}),
+}
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_corrupt_member_is_a_bad_file_and_a_whole_one_keeps_its_bad_row(project, monkeypatch, name):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 1 << 16)
+    rows, path = project.data(1), project.folder / name
+    lines = b"".join(b'{"id": %d, "text": "%s"}\n' % (n, b"x" * 999) for n in range(3000))
+    job = project.job(source=["data", name], run={"on_bad_file": "skip", "shard_size": "1MB"})
+    path.write_bytes(ARCHIVES[name](lines).replace(b'{"id": 7,', b'z"id": 7,'))
+    assert build(job).report.files_rejected == 1 and project.rows() == rows
+    path.write_bytes(ARCHIVES[name](lines.replace(b'{"id": 7,', b"z")))
+    with pytest.raises(sw.ShardwrightError, match="not valid JSON"):
+        build(job)

@@ -1,3 +1,4 @@
+import errno
 import functools
 import http.server
 import os
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.cache.filesystems import open_filesystem
-from shardwright.errors import BadFile, JobError, TransientError
+from shardwright.errors import BadFile, JobError, ShardwrightError, TransientError
 from shardwright.job.source import Source
 from shardwright.sources.discovery.listing import has_changed
 from shardwright.sources.io import storage
@@ -213,3 +214,19 @@ cutting.cut(listing.list_files(source, pathlib.Path.cwd(), "/out", int).files[0]
 print(sorted({"pyarrow", "fsspec", "numpy"} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("failing", ["a.jsonl", "folder"])
+@pytest.mark.parametrize("number", [errno.ESTALE, errno.EIO])
+def test_file_that_the_disk_fails_on_is_not_taken_for_removed(tmp_path, monkeypatch, failing, number):
+    def stat(path, **options):
+        if str(path) == f"{tmp_path}/{failing}":
+            raise OSError(number, os.strerror(number), path)
+        return real(path, **options)
+
+    for name in ("a.jsonl", "b.jsonl", "folder/c.jsonl"):
+        write_jsonl(tmp_path / name, [{"id": 1}])
+    real = os.stat
+    monkeypatch.setattr(os, "stat", stat)
+    with pytest.raises(ShardwrightError, match=f"{failing} cannot be listed: {os.strerror(number)}"):
+        load(tmp_path)

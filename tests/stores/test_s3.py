@@ -1,6 +1,7 @@
 import gc
 import os
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, repeat
 from threading import Barrier
 
 import msgspec
@@ -14,6 +15,7 @@ from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.watching import watched
 from shardwright.job.source import Source
 from shardwright.sources.discovery.listing import list_files
+from support.archives import zipped
 from support.jobs import build
 from support.proxies import proxy_to, s3_error
 
@@ -101,6 +103,16 @@ def test_forbidden_object_is_never_a_bad_file(project, s3, proxy, code):
     assert "on_bad_file" not in str(caught.value)
     proxy.answer = lambda request: None
     assert build(job).rows == 2
+
+
+def test_refusal_in_the_middle_of_a_zip_is_no_corruption(project, s3, proxy):
+    """s3fs gives a 400 the errno of a corrupt offset."""
+    s3.fs.pipe_file(f"{s3.url}/a.zip", zipped({"a.jsonl": '{"id": 1}'}))
+    answers = chain([None], repeat(s3_error(400, "InvalidRequest", "its words")))
+    proxy.answer = lambda r: r.command == "GET" and r.path.endswith("a.zip") and next(answers)
+    source = {"paths": f"{s3.url}/a.zip", "storage_options": proxy.options}
+    with pytest.raises(OSError, match="its words"):
+        build(project.job(source=source, run={"on_bad_file": "skip"}))
 
 
 def test_each_page_of_a_listing_counts_as_progress(project, s3, proxy):

@@ -168,8 +168,9 @@ class _PathSearch:
             ) from None
         except OSError as error:
             cause = public_url(error.strerror or str(error))
+            place = self._shown if is_remote(self._location) else printable(error.filename or self._shown)
             raise ShardwrightError(
-                f"source {self._shown} cannot be listed: {cause}. Check that it can be reached."
+                f"source {place} cannot be listed: {cause}. Check that it can be reached."
             ) from None
         if not self._files and not self._datasets:
             raise JobError(self._nothing_found())

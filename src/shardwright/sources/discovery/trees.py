@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import stat
@@ -15,6 +16,8 @@ from shardwright.sources.io.storage import is_http, is_remote
 
 # The stamp of a file whose store gives neither a time nor an ETag.
 UNSTAMPED = "unstamped"
+# Any other failure, such as a stale handle on NFS, does not show that a file is gone.
+_NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 _STAMP_KEYS = (
     "ETag",
     "etag",
@@ -75,9 +78,9 @@ class LocalTree(Tree):
     def node(self, path: str) -> Node | None:
         try:
             status = os.stat(path)
-        except PermissionError:
-            raise
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_SUCH_FILE:
+                raise
             # A broken link stays in the listing: it is data that is missing.
             return Node(False, stamp="broken link") if os.path.islink(path) else None
         if stat.S_ISDIR(status.st_mode):

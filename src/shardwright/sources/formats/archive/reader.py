@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -42,12 +43,44 @@ def cut_zip(content: Content, scan: Scan, shard_size: int) -> list[Piece]:
 
 
 def read_archive(content: Content, scan: Scan) -> Blocks:
+    selection = Selection(scan)
+    sizes: list[tuple[str, int]] = []
+    with _members_of_piece(content, scan, selection, sizes) as members:
+        if selection.format == "webdataset":
+            yield from read_samples(members, scan)
+        elif selection.format == "files":
+            yield from read_archived_files(members, selection.metadata, sizes, scan)
+        else:
+            yield from (block for member in members for block in _read_member(member, scan))
+    if not scan.piece.index:
+        selection.report()
+        _check_names(sizes, scan)
+
+
+def unpack_members(
+    content: Content, scan: Scan, unpack: Callable[[Scan], Iterator[bytes]]
+) -> Iterator[bytes]:
+    """The bytes of the members that `read_archive` reads. Those that it would parse go through `unpack`."""
+    selection = Selection(scan)
+    with _members_of_piece(content, scan, selection, []) as members:
+        is_opaque = selection.format in ("webdataset", "files")
+        for member in members:
+            try:
+                yield from member.chunks() if is_opaque else unpack(member_scan(scan, member))
+            except BadFile as fault:
+                fault.cause = f"in {excerpt(member.name)!r}, {fault.cause}"
+                raise
+
+
+@contextmanager
+def _members_of_piece(
+    content: Content, scan: Scan, selection: Selection, sizes: list[tuple[str, int]]
+) -> Iterator[Iterable[Member]]:
+    """`sizes` gets the name and the size of each chosen member, also those of other pieces."""
     if scan.depth >= _MAX_DEPTH:
         raise BadFile(
             f"archives are nested deeper than the limit of {_MAX_DEPTH}", advice="Unpack the outer one."
         )
-    selection, piece = Selection(scan), scan.piece
-    sizes: list[tuple[str, int]] = []
 
     def listed(members: Iterable[Member]) -> Iterator[Member]:
         for member in members:
@@ -55,23 +88,13 @@ def read_archive(content: Content, scan: Scan) -> Blocks:
                 sizes.append((member.name, member.size))
             yield member
 
-    def read(members: Iterable[Member]) -> Blocks:
-        if selection.format == "webdataset":
-            return read_samples(members, scan)
-        if selection.format == "files":
-            return read_archived_files(members, selection.metadata, sizes, scan)
-        return (block for member in members for block in _read_member(member, scan))
-
     if content.head.startswith(ZIP_START):
         with zip_members(content, scan) as members:
-            chosen = list(listed(selection.of_list(members)))
-            yield from read(chosen[piece.start : piece.stop] if piece.count > 1 else chosen)
+            chosen, piece = list(listed(selection.of_list(members))), scan.piece
+            yield chosen[piece.start : piece.stop] if piece.count > 1 else chosen
     else:
         with selection.of_stream(tar_members(content.chunks)) as streamed:
-            yield from read(listed(streamed))
-    if not piece.index:
-        selection.report()
-        _check_names(sizes, scan)
+            yield listed(streamed)
 
 
 def _read_member(member: Member, scan: Scan) -> Blocks:

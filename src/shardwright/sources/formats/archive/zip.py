@@ -14,6 +14,7 @@ from functools import partial
 from stat import S_ISLNK
 from typing import IO
 
+from shardwright.cache.filesystems import http_status
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.formats.archive.member import CORRUPT_ADVICE, Member, member_name
@@ -96,8 +97,9 @@ def _as_bad_file() -> Iterator[None]:
         advice = "Unpack it, or write it again with Deflate."
         raise BadFile(f"the zip archive cannot be read: {error}", advice=advice) from None
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, OSError) as error:
-        # A corrupt offset gives EINVAL. Any other OSError is the storage's, also where `zipfile` hides it.
+        # A corrupt offset gives EINVAL, with no answer of a store behind it. Any other OSError is the
+        # storage's, also where `zipfile` hides it.
         hidden = error.__context__ if isinstance(error, zipfile.BadZipFile) else error
-        if isinstance(hidden, OSError) and hidden.errno != errno.EINVAL:
-            raise hidden from None
+        if isinstance(hidden, OSError) and (hidden.errno != errno.EINVAL or http_status(hidden)):
+            raise hidden from hidden.__cause__
         raise BadFile(f"the zip archive is corrupt or cut short ({error})", advice=CORRUPT_ADVICE) from None
