@@ -9,7 +9,9 @@ import pytest
 
 from shardwright.cache.findings import Histogram
 from shardwright.cli.main import _status_of
+from shardwright.display.markdown import markdown_summary
 from shardwright.display.report.charts import chart_of
+from shardwright.job.loading import load_job
 from support.jobs import build, write_jsonl
 from support.tokens import sentencepiece_style
 
@@ -134,3 +136,10 @@ def test_chart_says_what_other_thresholds_would_drop():
     [threshold] = chart.thresholds
     assert threshold.position == 50
     assert threshold.choices == [("10", "5%", False), ("30", "30%", True), ("50", "75%", False)]
+
+
+def test_summary_for_prefect_has_the_funnel(project):
+    summary = markdown_summary(built(), load_job({"source": "data", "output": "cache"}), [], 0)
+    size = sum(8 + len(row["text"]) for row in ROWS[3:63])
+    assert f"| dedup | 60 | {size} B | {'█' * 8} | 37 dropped |" in summary
+    assert "| early | condition\\_false | 3 |" in summary

@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from shardwright.cache.findings import read_findings
 from shardwright.cache.store import open_store
 from shardwright.coordinator.result import RunResult
+from shardwright.display.dropped import drops_of
+from shardwright.display.funnel import funnel_table
 from shardwright.display.samples import PERCENTILES, brief, first_rows, length_percentiles, sample_table
-from shardwright.display.summary import cell_text, headline, remarks, row_flow, source_table, step_table
+from shardwright.display.summary import cell_text, headline, remarks, source_table, step_table
 from shardwright.errors import describe_place, excerpt, printable
 from shardwright.job.model import Job
 from shardwright.job.units import format_duration
@@ -56,7 +59,15 @@ def markdown_summary(result: RunResult, job: Job, slowest: Sequence[tuple[float,
     rejects = islice(every_reject, _REJECTS_SHOWN)
     lines = [text(headline(result)), ""]
     lines += [f"Attempts that were retried: {retries:,}", ""] * bool(retries)
-    lines += section("Rows", ["step", "rows", "remarks"], row_flow(manifest))
+    findings = read_findings(store, manifest)
+    header, *levels = funnel_table(manifest, findings)
+    lines += section("Rows", list(map(str, header)), levels)
+    drops = sorted(drops_of(manifest.report, findings), key=lambda group: -group.rows)
+    lines += section(
+        "Dropped",
+        ["step", "reason", "rows"],
+        ((group.step.title, group.reason, group.rows) for group in drops),
+    )
     if sources := source_table(manifest.report):
         lines += section("Sources", list(map(str, sources[0])), sources[1:])
     for step in manifest.report.steps:

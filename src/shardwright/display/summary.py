@@ -74,6 +74,8 @@ def remarks(notes: Sequence[str], report: Report, location: str) -> list[str]:
             f"{step.title}: {pair['removed']} is a copy of {pair['kept']}"
             for pair in step.details.get("examples", ())[:3]
         ]
+    if any(step.reasons for step in report.steps):
+        lines.append(f"To see what was dropped: `shardwright dropped {location}`, or `shardwright report`.")
     if report.rejects:
         aside = [
             counted(n, what)

@@ -87,9 +87,12 @@ def _words(array: pa.Array, rows: _Rows) -> Ranks:
 def _last_bytes(data: pa.Buffer | None, starts: _Rows, stops: _Rows) -> Ranks:
     """The last 8 bytes of each range, or all of a shorter one."""
     padded = data if data is not None and data.size >= 8 else bytes(data or b"").ljust(8, b"\0")
-    at_each_byte: Ranks = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    # As raw items, since numpy gathers unaligned numbers more slowly.
+    at_each_byte = np.ndarray(len(padded) - 7, "V8", padded, strides=(1,))
+    if (stops - starts).min() >= 8:
+        return at_each_byte[stops - 8].view("<u8")
     places = np.maximum(stops - 8, 0)
     # The shifts push out the bytes of the values after and before.
-    words: Ranks = at_each_byte[places] << ((places + 8 - stops) << 3).view(np.uint64)
+    words: Ranks = at_each_byte[places].view("<u8") << ((places + 8 - stops) << 3).view(np.uint64)
     words >>= (np.maximum(8 - (stops - starts), 0) << 3).view(np.uint64)
     return words

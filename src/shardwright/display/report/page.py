@@ -22,7 +22,7 @@ from shardwright.display.report.changes import changes_since_last
 from shardwright.display.report.charts import Chart, chart_of
 from shardwright.display.report.decoding import TokenDecoder
 from shardwright.display.samples import sample_table
-from shardwright.display.summary import row_flow
+from shardwright.display.summary import cell_text, row_flow, step_table
 from shardwright.job.units import counted, format_size
 from shardwright.steps.tokens.output import IDS
 
@@ -75,7 +75,7 @@ def _sections(manifest: Manifest, findings: Sequence[StepFindings]) -> list[_Sec
     for index, (step, found) in enumerate(zip(manifest.report.steps, findings, strict=True)):
         own = [group for group in drops if group.index == index]
         charts = sorted(map(chart_of, found.histograms), key=lambda chart: -chart.rows_past / chart.rows)
-        if own or charts or found.values or step.details.get("table"):
+        if own or charts or found.values or step_table(step):
             sections.append(_Section(index + 1, numbers[index], step, found, own, charts))
     return sections
 
@@ -91,6 +91,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"comma": "{:,}".format, "size": format_size, "short": short_number, "cell": _cell}
     environment.globals |= {"percent": percent, "counted": counted, "place_of": place_of}
+    environment.globals |= {"step_table": step_table, "cell_text": cell_text}
     environment.globals["style"] = (folder / "style.css").read_text("utf-8")
     return environment.from_string((folder / "page.html").read_text("utf-8"))
 
