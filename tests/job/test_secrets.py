@@ -1,5 +1,6 @@
 import html
 import json
+import shlex
 from urllib.parse import urlencode
 
 import pytest
@@ -67,7 +68,7 @@ def test_secret_is_blanked_however_an_error_escapes_it(middle):
     body = {"password": secret, "other": "\"'"}
     as_json = [json.dumps(body), json.dumps(body, ensure_ascii=False)]
     shown = [body, ascii(body), secret.encode(), urlencode(body), html.escape(secret), *as_json]
-    shown += [text.encode() for text in as_json]
+    shown += [shlex.quote(secret), *(text.encode() for text in as_json)]
     for value in shown:
         for text in (str(value), repr(ValueError(value))):
             assert "hunter" not in redact(text, [secret])

@@ -124,3 +124,4 @@ def _escaped(text: str) -> Iterator[str]:
         yield from (quote(data), quote(data, safe=""), quote_plus(data))
     yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
     yield from (html.escape(text), html.escape(text, quote=False))
+    yield text.replace("'", "'\"'\"'")  # As `shlex.quote` puts it in a command.
