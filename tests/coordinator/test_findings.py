@@ -200,6 +200,8 @@ def test_name_is_a_column_or_a_split_where_keys_are_those():
     assert [step.name for step in result.report.steps] == ["", "", "", "hold out"]
     with pytest.raises(sw.ShardwrightError, match="name of a dedup step must be text"):
         run([{"dedup": {"name": 5}}])
+    with pytest.raises(sw.ShardwrightError, match="takes only name beside it, and this has 'fn'"):
+        run([{"filter": {"where": "id > 1", "fn": "steps.py:odd"}}])
 
 
 @settings(max_examples=60)

@@ -103,8 +103,8 @@ class SqlFilter(_SqlStep):
     def expand_short_form(cls, value: object) -> object:
         if isinstance(value, dict) and not value:
             raise ValueError("filter needs a condition, such as score > 0.5, or {fn: file.py:name}")
-        if isinstance(value, dict) and {"where", "fn"} <= value.keys():
-            raise ValueError("a filter has either where or fn: write two filters")
+        if isinstance(value, dict) and "where" in value and (others := [k for k in value if k != "where"]):
+            raise ValueError(f"a filter with where takes only name beside it, and this has {others[0]!r}")
         is_function = callable(value) or (isinstance(value, str) and _FUNCTION_IN_FILE.fullmatch(value))
         return {"fn": value} if is_function else value
 
