@@ -185,7 +185,7 @@ def test_archive_cut_short_is_an_error(tmp_path, name):
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.sampled_from(["d.zip", "d.tar.gz"]), st.floats(0, 1, exclude_max=True), st.integers(1, 255))
-def test_changed_byte_gives_an_error_or_a_note_or_the_same_rows(name, place, mask):
+def test_changed_byte_gives_an_error_or_the_same_rows(name, place, mask):
     data = bytearray(WHOLE[name])
     data[int(place * len(data))] ^= mask
     with scratch() as folder:
@@ -194,7 +194,13 @@ def test_changed_byte_gives_an_error_or_a_note_or_the_same_rows(name, place, mas
         except DataError:
             return
     expected = [json.loads(line) for text in THREE.values() for line in text.splitlines()]
-    assert loaded.rows == expected or loaded.counts["archive_members_left_out"]
+    assert loaded.rows == expected
+
+
+def test_name_that_is_corrupt_in_a_zips_list_does_not_leave_its_member_out(tmp_path):
+    before, _, after = WHOLE["d.zip"].rpartition(b"b.jsonl")
+    with pytest.raises(BadFile, match="the zip archive is corrupt"):
+        load(write(tmp_path / "d.zip", before + b"b.jsonx" + after))
 
 
 @pytest.mark.parametrize("damage", [b"x" * 20, bytes(512)])

@@ -50,6 +50,9 @@ class Loaded:
     def name_labels(self, names):
         pass
 
+    def name_media(self, features):
+        pass
+
 
 @contextmanager
 def blocks_of(size):

@@ -164,6 +164,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     arrow_schema: str
     # For each label column, the names of its integers. Left out where there are none.
     label_names: dict[str, list[str]] | msgspec.UnsetType = msgspec.UNSET
+    # For each column of images, audio or the like, its feature as `datasets` writes it. Left out likewise.
+    media_features: dict[str, dict[str, Any]] | msgspec.UnsetType = msgspec.UNSET
     report: Report = msgspec.field(default_factory=Report)
     # A digest of everything that went into this version.
     plan: str = ""

@@ -201,6 +201,7 @@ class Builder:
                 removal and removal.rows,
                 *["repeat"] * bool(removal and removal.is_repeat),
                 *([join.schema, join.source] if join else []),
+                *shard.members,  # Its rejects name them.
             )
             # A source's own steps come before all of the job's.
             lost_at = (
@@ -209,7 +210,7 @@ class Builder:
             unit = Unit(
                 shard,
                 digest(BUILD_VERSION, stage.key, *given, removal and before.key),
-                PartsFeed([record.outputs], record.schema, removal, lost_at, join),
+                PartsFeed([record.outputs], record.schema, removal, lost_at, join, members=shard.members),
                 digest(BUILD_VERSION, stage.released_key, *given, removal and before.released_key),
                 digest(BUILD_VERSION, *given, lost_at, removal and removal.step.shard_fingerprint()),
                 only_joins=not stage.steps and not removal,
@@ -239,7 +240,7 @@ class Builder:
             shard = self.shards[met[row.shard]]
             path = shard.records[-1].outputs[row.split].lines
             line = int(read_lines(self.plan.store, path, row.number, row.number + 1)[0])
-            return describe_place(shard.file, line + self.dispatcher.lines_before(shard))
+            return describe_place(*self.dispatcher.place(shard, line))
 
         def stored(row: Row) -> StoredRow:
             return StoredRow(self.shards[met[row.shard]], records[met[row.shard]], row.split, row.number)

@@ -14,6 +14,7 @@ from shardwright.errors import describe_place, excerpt
 from shardwright.shard.records import Record
 from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.discovery.checks import Notes, check_partitions
+from shardwright.sources.places import find_member
 
 _INVISIBLE = "\u200b\ufeff"
 
@@ -78,7 +79,7 @@ def _unrelated_files(reads: Sequence[_Read]) -> Notes:
 
 def _odd_cells(reads: Sequence[_Read]) -> Notes:
     totals: dict[str, CellTally] = {}
-    files: dict[str, str] = {}
+    files: dict[str, tuple[str, int]] = {}
     for read in reads:
         for name, tally in read.record.odd_cells.items():
             # The cell's row may have been set aside for another fault.
@@ -86,7 +87,8 @@ def _odd_cells(reads: Sequence[_Read]) -> Notes:
                 total = totals.setdefault(name, CellTally(odd=tally.odd, line=tally.line))
                 total.numbers += tally.numbers
                 total.words += tally.words
-                files.setdefault(name, read.file)
+                members = read.record.members or [(0, read.file)]
+                files.setdefault(name, find_member(members, tally.line))
     for read in reads if totals else ():
         for name, column in read.columns.items():
             is_numeric = CELL_INT in column.kinds or CELL_FLOAT in column.kinds
@@ -95,7 +97,7 @@ def _odd_cells(reads: Sequence[_Read]) -> Notes:
     for name, total in totals.items():
         if total.is_mostly_numbers:
             yield (
-                describe_place(files[name], total.line),
+                describe_place(*files[name]),
                 f"the column {excerpt(name)!r} holds numbers, but was read as text because of cells such as "
                 f"{total.odd!r}. Correct them, or give its type in source.types: string keeps them, and "
                 "float64 makes their rows bad rows.",

@@ -15,6 +15,7 @@ from shardwright.coordinator.builder import Builder
 from shardwright.coordinator.column_checks import check_columns
 from shardwright.coordinator.findings import by_count
 from shardwright.coordinator.label_names import label_names
+from shardwright.coordinator.media_features import media_features
 from shardwright.coordinator.notes import condense
 from shardwright.coordinator.source_counts import count_by_source
 from shardwright.shard.records import Record
@@ -40,6 +41,7 @@ def concat(builder: Builder) -> Manifest:
     )
     manifest.report = _report(builder, schema, sum(manifest.split_rows.values()))
     manifest.label_names = label_names(builder, schema, manifest.report) or msgspec.UNSET
+    manifest.media_features = media_features(builder, schema, manifest.report) or msgspec.UNSET
     return manifest
 
 
@@ -52,7 +54,7 @@ def _schema(records: Sequence[Record]) -> pa.Schema:
 def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
     plan, offsets = builder.plan, builder.dispatcher.line_offsets(builder.shards)
     report = Report(
-        files=len(plan.listing.files),
+        files=sum(file.file_count for file in plan.listing.files),
         bytes_read=sum(file.size for file in plan.listing.files),
         hub_commits={snapshot.dataset: snapshot.commit for snapshot in plan.listing.hub},
         rows_written=written,
@@ -75,7 +77,7 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
         notes += check_columns(own.plan, own.shards, schema)
     report.notes = condense([*notes, *builder.notes])
     report.json_columns = [
-        JsonColumn(name, shard.file, line + offsets[shard])
+        JsonColumn(name, *shard.place(line, offsets[shard]))
         for own in builder.parts
         for name, (shard, line) in own.json_causes.items()
         if name not in own.plan.job.source.types and JSON in schema.types

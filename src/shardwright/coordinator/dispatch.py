@@ -26,6 +26,7 @@ from shardwright.shard.records import BUILD_VERSION, Record
 from shardwright.shard.side_tasks import CompareTask, CountLinesTask
 from shardwright.shard.task import Executor, Outcome, Task
 from shardwright.sources.piece import Piece, SourceFile
+from shardwright.sources.places import move_fault
 from shardwright.steps.base import BarrierTask
 from shardwright.steps.reference import ReferenceStep
 
@@ -142,16 +143,20 @@ class Dispatcher:
         self.count_lines(earlier)
         return sum(shard.lines or 0 for shard in earlier)
 
+    def place(self, shard: Shard, line: int) -> tuple[str, int]:
+        return shard.place(line, 0 if shard.members else self.lines_before(shard))
+
+    def locate(self, shard: Shard, fault: DataError) -> None:
+        """Gives it its file and that file's line, unless it has both from its task."""
+        if shard.piece is None or fault.line is None:
+            fault.file, fault.line = shard.file, None
+        elif not fault.file:
+            move_fault(fault, *self.place(shard, fault.line))
+
     def raise_located(self, failure: ShardFailure) -> NoReturn:
         shard, error = failure.shard, failure.error
         if isinstance(error, DataError):
-            error.file = shard.file
-            if shard.piece is None:
-                error.line = None
-            elif error.line is not None:
-                offset = self.lines_before(shard)
-                error.line += offset
-                error.last_line = error.last_line and error.last_line + offset
+            self.locate(shard, error)
             remedy = _REMEDIES.get(type(error), "")
             remedy = remedy.replace("the file", "the row") if is_generated(shard.file) else remedy
             error.advice = "\n".join(filter(None, [error.advice, remedy]))

@@ -136,8 +136,8 @@ class _Places:
         self._offsets = builder.dispatcher.line_offsets(builder.shards)
 
     def placed(self, row: SampledRow, shard: Shard, is_exact: bool) -> SampledRow:
-        row.file, row.source, row.line_is_exact = shard.file, shard.source, is_exact
-        row.line += self._offsets[shard]
+        row.source, row.line_is_exact = shard.source, is_exact
+        row.file, row.line = shard.place(row.line, self._offsets[shard])
         return row
 
     def read_copy(self, pair: tuple[StoredRow, StoredRow]) -> SampledRow:

@@ -185,9 +185,9 @@ class Plan:
     def describe_files(self) -> str:
         files = self.listing.files
         size = sum(file.size for file in files)
-        found = f"{counted(len(files), 'file')} ({format_size(size)})"
+        found = f"{counted(sum(file.file_count for file in files), 'file')} ({format_size(size)})"
         found = counted(len(files), "shard") if self.job.source.is_generated else found
-        return f"{found}, {len(self.changed_files()):,} new or changed"
+        return f"{found}, {sum(file.file_count for file in self.changed_files()):,} new or changed"
 
     def describe_left_out(self) -> str | None:
         left_out = self.listing.left_out

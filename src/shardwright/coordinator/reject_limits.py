@@ -159,11 +159,11 @@ class RejectLimits:
         while b"\n" not in start:
             start += next(chunks)
         entry = json.loads(start.partition(b"\n")[0])
-        return self._located(shard, DataError(entry["reason"], entry["line"], entry["raw"]))
+        file, line = entry.get("member", ("", entry["line"]))
+        return self._located(shard, DataError(entry["reason"], line, entry["raw"], file=file))
 
     def _located(self, shard: Shard, fault: DataError) -> DataError:
-        fault.file = shard.file
-        fault.line = fault.line and fault.line + self._dispatcher.lines_before(shard)
+        self._dispatcher.locate(shard, fault)
         return fault
 
 

@@ -10,6 +10,7 @@ from shardwright.job.source import DEFAULT_SPLIT
 from shardwright.shard.feeds import PartsFeed, SourceFeed
 from shardwright.shard.records import Record
 from shardwright.sources.piece import Piece
+from shardwright.sources.places import Members, find_member
 
 LEFTOVERS = "the leftovers of all shards"
 
@@ -55,6 +56,14 @@ class Shard:
     def label(self) -> str:
         piece, name = self.piece, printable(self.file)
         return f"{name} ({piece.index + 1} of {piece.count})" if piece and piece.count > 1 else name
+
+    @property
+    def members(self) -> Members:
+        return self.records[0].members if self.records else []
+
+    def place(self, line: int, lines_before: int) -> tuple[str, int]:
+        """The file and its line, for a line of the shard. `lines_before` are those of the earlier pieces."""
+        return find_member(self.members, line) if self.members else (self.file, line + lines_before)
 
     def earlier(self) -> list[Shard]:
         """The shards of the same file that come before it."""

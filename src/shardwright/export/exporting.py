@@ -65,7 +65,7 @@ def export(
     # `datasets` refuses a whole folder for one empty split.
     written = {name: dataset for name, dataset in splits.items() if dataset} or splits
     stems = _file_stems(list(written))
-    schema = with_features(manifest.schema, manifest.label_names or {}, {})
+    schema = with_features(manifest.schema, manifest.label_names or {}, manifest.media_features or {})
     try:
         with staged_folder(os.fspath(destination)) as folder:
             for name, dataset in written.items():

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.labels import class_labels
+from shardwright.columns.media_features import media_features
 from shardwright.errors import BadRow
 from shardwright.generators.tables import batches_of, is_table
 from shardwright.generators.values import copy_row
@@ -75,5 +76,7 @@ def _table_blocks(table: Any, scan: Scan) -> Iterator[SourceBlock]:
     for batch in batches_of(table, scan.source.columns):
         if scan.listener and (names := class_labels(batch.schema)):
             scan.listener.name_labels(names)
+        if scan.listener and (features := media_features(batch.schema)):
+            scan.listener.name_media(features)
         # A copy, since it may lie in an array that the generator fills again.
         yield from batch_blocks(pa.concat_batches([batch]), scan)

@@ -86,7 +86,9 @@ def splits_of(store: Store, manifest: Manifest) -> dict[str, Dataset]:
     kind = LocalBlocks if isinstance(store, LocalStore) else RemoteBlocks
     for name in manifest.splits:
         blocks = kind(store, digest(content, name), manifest.schema, manifest.sections(name))
-        splits[name] = _whole(blocks, store.location, tokens, manifest.label_names or {}, {})
+        splits[name] = _whole(
+            blocks, store.location, tokens, manifest.label_names or {}, manifest.media_features or {}
+        )
     return splits
 
 

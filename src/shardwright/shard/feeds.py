@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from shardwright.cache.manifest import StepReport
 from shardwright.cache.sampled_rows import Redactor
 from shardwright.columns.block import Block
 from shardwright.columns.labels import LabelNames
+from shardwright.columns.media_features import MediaFeatures
 from shardwright.columns.observe import MixedValues, UnstorableValue
 from shardwright.columns.type_names import decode_schema
 from shardwright.errors import BadFile, BadRow, DataError, ShardwrightError
@@ -30,6 +32,7 @@ from shardwright.sources.discovery.saved_datasets import IMMUTABLE
 from shardwright.sources.io.checksum import RangeChecksum
 from shardwright.sources.io.storage import is_remote
 from shardwright.sources.piece import Piece
+from shardwright.sources.places import Members
 from shardwright.sources.reader import read_blocks
 from shardwright.steps.base import Batch, GlobalFilter
 
@@ -72,6 +75,9 @@ class ReadCounter:
     def name_labels(self, names: LabelNames) -> None:
         self.record.label_names = names
 
+    def name_media(self, features: MediaFeatures) -> None:
+        self.record.media_features = features
+
 
 @dataclass(frozen=True)
 class SourceFeed:
@@ -90,6 +96,7 @@ class SourceFeed:
     def send(self, pipeline: Pipeline, counter: ReadCounter) -> Iterator[None]:
         """Yields after each block."""
         beat, progress, record = counter.workspace.heartbeat, counter.workspace.progress, counter.record
+        counter.workspace.members = record.members
         beat.enter(READING, line=1)
         span = self.bytes_before, self.bytes_before + self.size
         checksum = RangeChecksum(self.piece.file, *span)
@@ -108,14 +115,17 @@ class SourceFeed:
                 yield
                 beat.enter(READING, line=int(block.lines[-1]) + 1)
             if self._is_worth_finishing(checksum):
-                record.source_checksum = *span, checksum.finish(self.source, counter.workspace.tick)
+                # A bundle's file that cannot be read has been set aside as a bad row.
+                with suppress(BadFile) if self.piece.file.bundle else nullcontext():
+                    record.source_checksum = *span, checksum.finish(self.source, counter.workspace.tick)
         except (BadRow, BadFile, OSError):
             self._check_unchanged()
             raise
         self._check_unchanged()
 
     def _blocks(self, counter: ReadCounter, checksum: RangeChecksum) -> Iterator[Block]:
-        return read_blocks(self.piece, self.source, counter, counter.record.odd_cells, checksum=checksum)
+        record = counter.record
+        return read_blocks(self.piece, self.source, counter, record.odd_cells, record.members, checksum)
 
     def _is_worth_finishing(self, checksum: RangeChecksum) -> bool:
         """Parquet, Arrow, zip and bundles are not read in order, so their checksum takes a second pass."""
@@ -124,7 +134,8 @@ class SourceFeed:
         if self.max_rows is not None or file.stamp == IMMUTABLE or self.source.hub:
             return False
         if file.bundle:
-            return self.has_steps or file.file_count <= _CHEAP_READ_FILES
+            is_opened = not self.source.columns or "bytes" in self.source.columns
+            return is_opened and (self.has_steps or file.file_count <= _CHEAP_READ_FILES)
         is_as_dear_as_building = self.source.columns or (is_remote(file.url) and not self.has_steps)
         return checksum.bytes_left <= _CHEAP_READ_BYTES or not is_as_dear_as_building
 
@@ -153,6 +164,7 @@ class PartsFeed:
     join: Join | None = None
     # Of each of `outputs`, where they do not all have `schema`.
     schemas: Sequence[str] = ()
+    members: Members = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -162,6 +174,7 @@ class PartsFeed:
         beat, progress = counter.workspace.heartbeat, counter.workspace.progress
         beat.enter(READING)
         counter.rejects.lines_lost_at = self.lines_lost_at
+        counter.workspace.members = counter.record.members = self.members
         removed = self.removal.step.removed_rows(self.removal.rows, counter.workspace) if self.removal else {}
         stats = self.removal and StatsCollector(self.removal.step, counter.workspace, counter.redactors)
         passed: dict[str, int] = {}

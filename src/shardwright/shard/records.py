@@ -11,10 +11,12 @@ from shardwright.cache import layout
 from shardwright.cache.manifest import Part, StepReport
 from shardwright.cache.store import Store
 from shardwright.columns.labels import LabelNames
+from shardwright.columns.media_features import MediaFeatures
 from shardwright.columns.shape import Shape
 from shardwright.errors import BadRow, CodeError, ShardwrightError, StepError, TooManyBadRows
 from shardwright.shard.step_stats import StepStats
 from shardwright.sources.cell_tally import CellTally
+from shardwright.sources.places import Members
 
 # Part of every key. Raise it when the same job and files would give other rows or records.
 BUILD_VERSION = 1
@@ -82,6 +84,9 @@ class Record(msgspec.Struct, omit_defaults=True):
     odd_cells: dict[str, CellTally] = {}
     # As the source file gives them.
     label_names: LabelNames = {}
+    media_features: MediaFeatures = {}
+    # The files that its lines are of, where the shard has several.
+    members: Members = []
     rows_rejected: int = 0
     file_rejected: bool = False
     rejects: str = ""

@@ -21,6 +21,7 @@ from shardwright.errors import DataError, TooManyBadRows
 from shardwright.job.secrets import environment_secrets, redact
 from shardwright.shard.records import Record
 from shardwright.shard.workspace import TaskWorkspace
+from shardwright.sources.places import find_member
 from shardwright.steps.base import Batch
 
 # Enough to span the batch that a map has been waiting for.
@@ -89,11 +90,17 @@ class RejectLog:
         return more + sum(count for at, count in self._by_step.items() if at <= step) > self._limit
 
     def write(self, fault: DataError, step: int = _BEFORE_THE_STEPS) -> None:
-        entry = {"line": fault.line, "reason": redact(fault.cause, self._all_secrets), "raw": fault.raw}
+        entry: dict[str, Any] = {
+            "line": fault.line,
+            "reason": redact(fault.cause, self._all_secrets),
+            "raw": fault.raw,
+        }
+        if self._workspace.members and fault.line:
+            entry |= {"member": find_member(self._workspace.members, fault.line)}
         self._append(json.dumps(entry).encode() + b"\n", step)
 
     def resume_from(self, checkpoint: Record) -> None:
-        self.lines_lost_at = checkpoint.lines_lost_at
+        self.lines_lost_at, self._workspace.members = checkpoint.lines_lost_at, checkpoint.members
         if checkpoint.rejects:
             for chunk in read_chunks(self._workspace.store, checkpoint.rejects, self._workspace.tick):
                 self._append(chunk, _BEFORE_THE_STEPS)
@@ -135,11 +142,14 @@ def read_rejects(
     def in_order() -> Iterator[dict[str, Any]]:
         with closing(database):
             for line, entry in database.execute("SELECT * FROM rejects ORDER BY line, rowid"):
-                yield {
+                found = {
                     "file": blobs[0].file,
                     **json.loads(entry),
                     "line": line and line + blobs[0].line_offset,
                 }
+                if "member" in found:
+                    found["file"], found["line"] = found.pop("member")
+                yield found
 
     return in_order()
 

@@ -12,9 +12,11 @@ from shardwright.cache.blobs import BlobWriter
 from shardwright.cache.filesystems import http_status
 from shardwright.cache.paged_blobs import PagedBlobWriter
 from shardwright.cache.store import Store
-from shardwright.errors import ShardwrightError, printable
+from shardwright.errors import DataError, ShardwrightError, printable
 from shardwright.shard.heartbeat import Heartbeat
 from shardwright.shard.progress import ShardProgress
+from shardwright.shard.records import Unsettled
+from shardwright.sources.places import Members, find_member, move_fault
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -25,6 +27,8 @@ class TaskWorkspace:
         self.heartbeat = heartbeat
         self.progress = ShardProgress(heartbeat)
         self.cleanup = cleanup
+        # The files that the task's lines are of, where its shard has several.
+        self.members: Members = []
         self.blobs: list[str] = []
 
     def tick(self) -> None:
@@ -42,7 +46,15 @@ class TaskWorkspace:
 def open_workspace(store: Store, heartbeat: Heartbeat) -> Iterator[TaskWorkspace]:
     """Whatever was begun in it and not kept is removed on the way out."""
     with explain_full_disk(store), ExitStack() as cleanup:
-        yield TaskWorkspace(store, heartbeat, cleanup)
+        workspace = TaskWorkspace(store, heartbeat, cleanup)
+        try:
+            yield workspace
+        except (DataError, Unsettled) as error:
+            # A task that fails leaves no record, in which its fault's member could be found later.
+            fault = error.fault if isinstance(error, Unsettled) else error
+            if isinstance(fault, DataError) and fault.line and workspace.members:
+                move_fault(fault, *find_member(workspace.members, fault.line))
+            raise
 
 
 def is_full_disk(error: BaseException) -> bool:

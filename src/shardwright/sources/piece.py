@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import BadRow
@@ -114,3 +114,6 @@ class ReadListener(Protocol):
 
     def name_labels(self, names: dict[str, list[str]]) -> None:
         """The file says what the integers of these columns stand for."""
+
+    def name_media(self, features: dict[str, dict[str, Any]]) -> None:
+        """The file says that these columns hold images, audio or the like."""

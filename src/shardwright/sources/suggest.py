@@ -66,6 +66,9 @@ class _DataSample:
     def name_labels(self, names: dict[str, list[str]]) -> None:
         """They need no key in the job."""
 
+    def name_media(self, features: dict[str, dict[str, Any]]) -> None:
+        """Nor do they."""
+
 
 def suggest_job(path: str, output: str, written_as: str | None = None, config: str | None = None) -> str:
     """A commented job that runs as it is. `written_as` is `path` as seen from the job file's folder."""

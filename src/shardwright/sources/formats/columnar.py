@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.columns.labels import class_labels
+from shardwright.columns.media_features import media_features
 from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import BadFile
 from shardwright.sources import limits
@@ -80,6 +81,8 @@ def read_columnar(
             batch.validate(full=True)
             if not scan.lines and scan.listener and (names := class_labels(batch.schema)):
                 scan.listener.name_labels(names)
+            if not scan.lines and scan.listener and (features := media_features(batch.schema)):
+                scan.listener.name_media(features)
             scan.size = int(share * scan.piece.size)
             yield from batch_blocks(batch, scan)
 

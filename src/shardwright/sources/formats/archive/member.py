@@ -6,7 +6,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardwright.errors import BadRow
 from shardwright.sources.piece import Piece
@@ -71,3 +71,7 @@ class _MemberListener:
     def name_labels(self, names: dict[str, list[str]]) -> None:
         if self._scan.listener:
             self._scan.listener.name_labels(names)
+
+    def name_media(self, features: dict[str, dict[str, Any]]) -> None:
+        if self._scan.listener:
+            self._scan.listener.name_media(features)

@@ -89,7 +89,7 @@ def _members_of_piece(
             yield member
 
     if content.head.startswith(ZIP_START):
-        with zip_members(content, scan) as members:
+        with zip_members(content, scan, check_names=not scan.piece.index) as members:
             chosen, piece = list(listed(selection.of_list(members))), scan.piece
             yield chosen[piece.start : piece.stop] if piece.count > 1 else chosen
     else:

@@ -9,7 +9,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from stat import S_ISLNK
 from typing import IO
@@ -20,7 +20,7 @@ from shardwright.sources import limits
 from shardwright.sources.formats.archive.member import CORRUPT_ADVICE, Member, member_name
 from shardwright.sources.formats.base import Content
 from shardwright.sources.io.compression import decompress
-from shardwright.sources.io.storage import is_http, open_seekable
+from shardwright.sources.io.storage import is_http, is_remote, open_seekable
 from shardwright.sources.scan import Scan
 
 _ENTRY_START = b"PK\x01\x02"
@@ -30,7 +30,7 @@ _LZMA_FEED = 4096
 
 
 @contextmanager
-def zip_members(content: Content, scan: Scan) -> Iterator[list[Member]]:
+def zip_members(content: Content, scan: Scan, *, check_names: bool = False) -> Iterator[list[Member]]:
     """The list of members is at the end, so an archive that cannot be seeked is first copied."""
     file = scan.piece.file
     in_place = content.as_stored and not is_http(file.url)
@@ -51,6 +51,18 @@ def zip_members(content: Content, scan: Scan) -> Iterator[list[Member]]:
             if not info.filename.endswith(("/", "\\"))
         ]
         yield sorted(members, key=lambda member: member.name)
+        # On an object store, it would take a request for each member.
+        if check_names and not (in_place and is_remote(file.url)):
+            _check_names(archive, scan)
+
+
+def _check_names(archive: zipfile.ZipFile, scan: Scan) -> None:
+    """A name that is corrupt in the list would leave its member out. `open` compares it with its copy."""
+    for info in archive.infolist():
+        # It raises RuntimeError after that, for a member that is encrypted or of an unknown method.
+        with _as_bad_file(), suppress(RuntimeError):
+            archive.open(info).close()
+        scan.advance()
 
 
 def _open(handle: IO[bytes]) -> zipfile.ZipFile:

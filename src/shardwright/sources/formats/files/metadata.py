@@ -101,3 +101,6 @@ class Metadata:
 
     def name_labels(self, names: dict[str, list[str]]) -> None:
         """Neither JSONL nor CSV has any."""
+
+    def name_media(self, features: dict[str, dict[str, Any]]) -> None:
+        """Nor any of these."""
