@@ -52,6 +52,8 @@ def test_the_advice_for_from_list_and_the_like_is_true(in_process):
         with pytest.raises(AttributeError, match=r"sw\.load_dataset"):
             getattr(sw.Dataset, f"from_{name}")
         assert list(sw.load_dataset(source)) == ROWS
+    kwargs = {"generator": lambda count: ROWS[:count], "fn_kwargs": {"count": 1}}
+    assert list(sw.load_dataset(kwargs)) == ROWS[:1]
     first, other, again = (sw.load_dataset(rows) for rows in (ROWS, ROWS[:1], list(ROWS)))
     assert first.path == again.path != other.path
 
@@ -109,6 +111,12 @@ def test_an_endless_stream_ends_at_the_timeout():
     batch = pa.record_batch({"a": [1]})
     with pytest.raises(sw.ShardwrightError, match=r"(?s)has not ended.*repeat\(None\)"):
         build(job(pa.RecordBatchReader.from_batches(batch.schema, repeat(batch)), timeout=0.1))
+
+
+@pytest.mark.parametrize("data", [pd.Series([1]), iter(ROWS), pa.array([1])])
+def test_other_data_is_told_what_is_taken(data):
+    with pytest.raises(sw.ShardwrightError, match="Give a list of paths or of dicts"):
+        build(job(data))
 
 
 def test_a_wrong_name_for_a_split_is_refused():

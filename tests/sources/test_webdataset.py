@@ -3,7 +3,7 @@
 import pytest
 import webdataset
 
-from shardwright.errors import BadFile
+from shardwright.errors import BadFile, JobError
 from shardwright.sources import limits
 from support.archives import packed, tarred
 from support.jobs import build, rows_of
@@ -70,6 +70,11 @@ def test_bad_sample_is_a_bad_row_and_the_next_is_read(tmp_path, monkeypatch):
 def test_members_of_a_key_that_lie_apart_are_noted(tmp_path):
     path = packed(tmp_path / "a.tar", {"1.jpg": "a", "2.jpg": "b", "1.txt": "c"})
     assert "not next to each other" in load(path, format="webdataset").notes[0]
+
+
+def test_range_in_braces_is_told_to_use_a_glob(tmp_path):
+    with pytest.raises(JobError, match="Braces are not expanded"):
+        build({"source": str(tmp_path / "s-{00..09}.tar"), "output": str(tmp_path / "out")})
 
 
 def test_tables_with_one_stem_are_no_sample(tmp_path):

@@ -1,7 +1,7 @@
 """What only Python can give as a source: a function, or data in memory."""
 
 import sys
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from shardwright.errors import JobError
@@ -67,7 +67,14 @@ def spell_out_source(source: Any) -> Any:
         return source
     if is_data(source):
         return {"data": InMemory(source)}
-    return {"generator": source} if callable(source) else source
+    if callable(source):
+        return {"generator": source}
+    if isinstance(source, Iterable) and not isinstance(source, str | bytes | list | tuple | set | Mapping):
+        raise JobError(
+            f"the source is of type {type(source).__name__}. Give a list of paths or of dicts, a data "
+            "frame, an Arrow table, a dataset, or a function that yields dicts."
+        )
+    return source
 
 
 def spell_out_sources(job: Mapping[str, Any]) -> dict[str, Any]:

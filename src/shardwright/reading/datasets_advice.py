@@ -48,7 +48,9 @@ _ALTERNATIVES = {
     "load_from_disk": "use sw.open_dataset(path) for a cache, or else sw.load_dataset(path)",
     "from_file": "use sw.open_dataset(path)",
     "from_csv from_json from_parquet from_text": "use sw.load_dataset(paths)",
-    "from_list from_pandas from_polars from_generator": "pass the same to sw.load_dataset",
+    "from_list from_pandas from_polars": "pass the same to sw.load_dataset",
+    "from_generator": "use sw.load_dataset(fn), or with arguments "
+    "sw.load_dataset(dict(generator=fn, fn_kwargs=gen_kwargs))",
     "from_dict": "use sw.load_dataset(pyarrow.table(columns))",
     "from_buffer from_sql from_spark": "write the rows to Parquet files, and use sw.load_dataset(paths)",
 }

@@ -380,8 +380,10 @@ class _PathSearch:
         place = "" if is_remote(self._location) or self._location == self._shown else f" ({self._location})"
         if not self.left_out:
             hub = f" For a dataset on the Hub, write source: {{hub: {self._shown}}}."
+            braces = " Braces are not expanded: use a glob, such as shard-*.tar, or a list of paths."
             return (
                 f"source {self._shown}{place} matches no file. Check the path."
+                + braces * ("{" in self._shown)
                 + hub * names_a_hub_dataset(self._shown)
             )
         some = "; ".join(f"{name} ({reason})" for name, reason in sorted(self.left_out.items())[:5])
