@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import threading
+import zipfile
 from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -92,6 +95,25 @@ def test_report_with_nothing_to_show(cli, steps):
     assert ("dropped no row" in cli("dropped", "cache").err) == (not steps)
 
 
+def test_row_of_an_archive_is_placed_in_its_member(cli):
+    with zipfile.ZipFile("data.zip", "w") as archive:
+        archive.writestr("a.jsonl", '{"id": 1}\n{"id": 2}\n')
+        archive.writestr("b.jsonl", '{"id": 3}\n{"id": 1}\n')
+    build(
+        {
+            "source": "data.zip",
+            "steps": [{"filter": "id <> 3"}, {"dedup": {"column": "id"}}],
+            "output": "cache",
+        }
+    )
+    filtered, copy = map(json.loads, cli("dropped", "cache", "--json").out.splitlines())
+    assert [(row["file"], row["line"]) for row in (filtered, copy, copy["copy_of"])] == [
+        ("data.zip/b.jsonl", 1),
+        ("data.zip/b.jsonl", 2),
+        ("data.zip/a.jsonl", 1),
+    ]
+
+
 def test_users_text_stays_text(cli):
     rows = [{"id": n, HOSTILE: f"</dd><script>{n}</script>\x1b[2J\u202e"} for n in range(4)]
     write_jsonl(f"data/{HOSTILE}.jsonl", rows)
@@ -128,6 +150,18 @@ def test_cache_of_an_earlier_release_says_what_it_lacks(cli):
     cli("report", "cache")
     assert "--force" in Page().text
     assert cli("dropped", "cache", "--json").out == ""
+
+
+def test_report_from_a_web_server_that_ignores_ranges(cli):
+    built()
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            cli("report", f"http://127.0.0.1:{server.server_port}/cache")
+        finally:
+            server.shutdown()
+    cli("report", "cache", "-o", "local.html")
+    assert Page().text == Page("local.html").text
 
 
 def test_chart_says_what_other_thresholds_would_drop():

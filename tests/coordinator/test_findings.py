@@ -142,6 +142,9 @@ def test_reused_shards_and_checkpoints_keep_their_findings():
 
     collect_garbage(open_store("cache"), 1, lambda: None)
     assert findings_of() == resumed
+    result, renamed = run([*first, {"filter": {"where": "score > 1", "name": "good"}}], shard_size=8000)
+    assert (result.version, result.shards["built"], result.report.steps[2].title) == (3, 0, "good")
+    assert renamed == resumed
 
 
 def test_named_sources_are_counted_and_sampled_apart():

@@ -141,7 +141,7 @@ def dropped(
         say(f"version {manifest.version} dropped no row" + f" at {excerpt(step or '')}" * bool(step))
     elif not all(findings[group.index].is_complete for group in groups):
         say(shown.REBUILD_ADVICE)
-    elif stored < min(rows, sum(group.rows for group in groups)):
+    elif 0 < stored < min(rows, sum(group.rows for group in groups)):
         say(f"the stored sample has only these {stored:,} rows")
 
 

@@ -49,7 +49,8 @@ class NamedPlan(Plan):
 
     @cached_property
     def digest(self) -> str:
-        return layout.digest(self.settings, [(name, own.digest) for name, own in self.sources.items()])
+        sources = [(name, own.digest) for name, own in self.sources.items()]
+        return layout.digest(self.settings, sources, *self.step_names)
 
     def changed_files(self) -> list[SourceFile]:
         return [file for own in self.sources.values() for file in own.changed_files()]

@@ -144,7 +144,13 @@ class Plan:
         ]
         # A new commit gives a version that records it, even if it has changed no file that is read.
         commits = [(hub.dataset, hub.revision, hub.config, hub.commit) for hub in self.listing.hub]
-        return layout.digest(self.job.name, list(self.job.source.paths), self.settings, files, *commits)
+        paths = list(self.job.source.paths)
+        return layout.digest(self.job.name, paths, self.settings, files, *commits, *self.step_names)
+
+    @property
+    def step_names(self) -> list[tuple[int, str]]:
+        """Another name gives a new version, from the same shards."""
+        return [(index, step.name) for index, step in enumerate(self.steps) if step.name]
 
     @cached_property
     def is_done(self) -> bool:

@@ -37,6 +37,8 @@ def sample_table(store: Store, manifest: Manifest) -> pa.Table:
             size += table.size(block)
             path, _, start, stored, checksum = table.place(block)
             data = store.read(path, start, start + stored)
+            if len(data) > stored:  # Some web servers answer a request for a range with the whole file.
+                size, data = size + len(data), data[start : start + stored]
             batches.append(decode_batch(store, path, data, checksum, manifest.schema))
             batches[-1].validate(full=True)
     return pa.Table.from_batches(batches, manifest.schema)
