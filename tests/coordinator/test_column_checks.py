@@ -43,7 +43,13 @@ def test_file_that_shares_no_column_is_named(notes, stranger, text):
 
 @pytest.mark.parametrize(
     ("line", "is_data"),
-    [("awful,0", True), ("It broke at once.,neg", True), ("text,label", False), ("name,2023,2024", False)],
+    [
+        ("awful,0", True),
+        ("It broke at once.,neg", True),
+        ("ok,neu", True),
+        ("text,label", False),
+        ("text,2023,2024", False),
+    ],
 )
 def test_headerless_piece_of_one_row_is_named_but_an_empty_table_is_not(notes, line, is_data):
     found = notes({"a.csv": "text,label\nfine,1\n", "b.csv": f"{line}\n"})
@@ -57,7 +63,7 @@ def test_file_with_none_of_the_chosen_columns_is_named(notes):
 
 def test_files_whose_columns_overlap_or_that_are_empty_get_no_note(notes):
     assert (
-        notes({"a.csv": "a\nx\ny\n", "b.csv": "a,b\nx,y\n", "c.csv": "b\ny\n", "e.csv": "q\n", "f.csv": ""})
+        notes({"a.csv": "a\nx\ny\n", "b.csv": "a,b\nx,y\n", "c.csv": "b\ny\n", "e.csv": "b\n", "f.csv": ""})
         == []
     )
 

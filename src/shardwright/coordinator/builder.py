@@ -270,9 +270,7 @@ class Builder:
             if stage.is_first and record and not record.file_rejected:
                 unit.shard.lines = record.lines
         if reused := sum(unit.record is not None for unit in open_units):
-            self._monitor.info(
-                f"{stage.label or 'write'}: reusing {reused:,} of {counted(len(open_units), 'shard')}"
-            )
+            self._monitor.info(f"{stage.label}: reusing {reused:,} of {counted(len(open_units), 'shard')}")
 
         if self._max_rows is None:
             self._find_checkpoints(stage, open_units)

@@ -15,6 +15,7 @@ from shardwright.shard.records import Record
 from shardwright.sources.cell_tally import CellTally
 from shardwright.sources.discovery.checks import Notes, check_partitions
 from shardwright.sources.places import find_member
+from shardwright.sources.scan import LONE_ROW
 
 _INVISIBLE = "\u200b\ufeff"
 
@@ -40,6 +41,10 @@ def check_columns(plan: Plan, shards: Sequence[Shard], schema: pa.Schema) -> Not
             first_files.setdefault(name, read.file)
     if reads:
         yield from check_partitions(plan.listing.partitions, first_files, plan.job.source)
+        for shard in shards:
+            names = shard.records[0].lone_header if shard.piece else []
+            if names and first_files.keys().isdisjoint(names):
+                yield shard.file, LONE_ROW
     yield from _unrelated_files(reads)
     yield from _odd_cells(reads)
     for name in schema.names:

@@ -222,11 +222,7 @@ class Settling:
 
     def _shard_task(self, unit: Unit) -> ShardTask:
         plan = self._dispatcher.plan
-        label = (
-            unit.shard.label
-            if self._stage.is_first
-            else f"{unit.shard.label}: {self._stage.label or 'write'}"
-        )
+        label = unit.shard.label if self._stage.is_first else f"{unit.shard.label}: {self._stage.label}"
         if isinstance(unit.feed, GeneratedFeed):
             self._dispatcher.inventory.obsolete.update(sent := unit.feed.file.send(plan.store))
             self._dispatcher.inventory.written(sent)

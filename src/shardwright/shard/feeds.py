@@ -125,7 +125,9 @@ class SourceFeed:
 
     def _blocks(self, counter: ReadCounter, checksum: RangeChecksum) -> Iterator[Block]:
         record = counter.record
-        return read_blocks(self.piece, self.source, counter, record.odd_cells, record.members, checksum)
+        return read_blocks(
+            self.piece, self.source, counter, record.odd_cells, record.members, checksum, record.lone_header
+        )
 
     def _is_worth_finishing(self, checksum: RangeChecksum) -> bool:
         """Parquet, Arrow, zip and bundles are not read in order, so their checksum takes a second pass."""

@@ -82,6 +82,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     notes: list[str] = []
     # Of each CSV column that has a cell which is no number.
     odd_cells: dict[str, CellTally] = {}
+    # The names in a CSV file that has no other line.
+    lone_header: list[str] = []
     # As the source file gives them.
     label_names: LabelNames = {}
     media_features: MediaFeatures = {}

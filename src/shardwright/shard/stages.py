@@ -57,7 +57,7 @@ class Stage:
 
     @property
     def label(self) -> str:
-        return ", ".join(["load"] * self.is_first + [step.kind for step in self.steps.values()])
+        return ", ".join(["load"] * self.is_first + [step.kind for step in self.steps.values()]) or "write"
 
 
 def make_stages(steps: Sequence[Step], *, are_last: bool = True) -> list[Stage]:

@@ -30,11 +30,13 @@ def read_blocks(
     odd_cells: dict[str, CellTally] | None = None,
     members: Members | None = None,
     checksum: RangeChecksum | None = None,
+    lone_header: list[str] | None = None,
 ) -> Iterator[Block]:
     """The piece's rows in order, in blocks that are never empty.
 
     At the end, `odd_cells` gets the tally of each column that has a cell which is no number.
     `members` gets each file as it begins, if the piece has several.
+    `lone_header` gets the names in a CSV file that has no other line.
     """
     tallies: dict[str, CellTally] = {}
     scan = Scan(piece, source, listener, checksum=checksum)
@@ -47,6 +49,8 @@ def read_blocks(
             yield declared
     if odd_cells is not None:
         odd_cells.update((name, tally) for name, tally in tallies.items() if tally.odd is not None)
+    if lone_header is not None:
+        lone_header += scan.lone_header
     scan.finish()
 
 

@@ -15,6 +15,11 @@ from shardwright.sources.places import Members
 if TYPE_CHECKING:
     from shardwright.sources.io.checksum import RangeChecksum
 
+LONE_ROW = (
+    "its only row was taken for the header, so it gives no rows. If it is data, add a header, or "
+    "set source.options.header: false."
+)
+
 
 @dataclass
 class Scan:
@@ -31,6 +36,8 @@ class Scan:
     checksum: RangeChecksum | None = None
     # The files read so far, where the piece has several.
     members: Members = field(default_factory=list)
+    # The names in a CSV file that has nothing but its header, which may be a row.
+    lone_header: list[str] = field(default_factory=list)
     # For a member of an archive: its bytes, the shard's lines before it, and the archives around it.
     member_chunks: Callable[[], Iterator[bytes]] | None = None
     lines_outside: int = 0

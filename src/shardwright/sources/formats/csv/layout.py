@@ -13,7 +13,7 @@ from shardwright.sources.formats.csv.numbers import NUMBER
 from shardwright.sources.formats.csv.records import CsvRecord, Dialect, parse_records
 from shardwright.sources.io.encoding import as_raw
 from shardwright.sources.io.lines import line_end
-from shardwright.sources.scan import Scan
+from shardwright.sources.scan import LONE_ROW, Scan
 
 _DELIMITERS = (b",", b"\t", b";", b"|")
 _SAMPLE_RECORDS = 50
@@ -199,11 +199,11 @@ def _count_title_records(candidate: _Candidate, head: bytes, first_line: int, sc
 
 
 def _check_header(records: list[CsvRecord], head: bytes, first_line: int, end: bytes, scan: Scan) -> None:
-    if len(records) == 1 and len(head) < limits.HEAD_BYTES // 2 and _is_a_lone_row(records[0]):
-        scan.note(
-            "its only row was taken for the header, so it gives no rows. If it is data, add a header, or "
-            "set source.options.header: false."
-        )
+    if len(records) == 1 and len(head) < limits.HEAD_BYTES // 2:
+        if _is_a_lone_row(records[0]):
+            scan.note(LONE_ROW)
+        else:
+            scan.lone_header = [cell.decode(errors="replace") for cell in records[0].cells if cell]
     if len(records) < 2:
         return
     header, *rows = records
