@@ -2,12 +2,19 @@
 
 import random
 import sys
+import tracemalloc
 
+import pyarrow as pa
 import pytest
 
+from shardwright.cache.findings import read_findings
+from shardwright.cache.store import open_store
 from shardwright.errors import JobError, ShardwrightError
 from shardwright.job.loading import load_job
+from shardwright.steps.quality.rules import QualityRule, RuleSet
 from shardwright.steps.quality.settings import RULE_SETS
+from shardwright.steps.quality.texts import Texts
+from shardwright.steps.quality.verdicts import judge
 from support.jobs import build, rows_of
 from support.steps import job_of, through
 from support.web_text import EXAMPLES, GOOD, sentences
@@ -107,6 +114,43 @@ def test_verdict_does_not_depend_on_the_other_rows(tmp_path, verdicts, monkeypat
     monkeypatch.setattr("shardwright.steps.quality.step._CHUNK_BYTES", 3000)
     found = judged(tmp_path, [text for name in names for text in (EXAMPLES[name], GOOD)])
     assert found == [verdict for name in names for verdict in (verdicts[name], (None, GOOD))]
+
+
+def test_report_has_reasons_samples_and_the_measures_of_the_texts_that_reach_each_rule(tmp_path):
+    texts = [GOOD, EXAMPLES["dup_line_frac"], EXAMPLES["gopher_short_doc"], GOOD + "\nGo to the {map}."]
+    step = {"quality": {"thresholds": {"gopher_short_doc": 45, "curly_bracket": False}}}
+    result = build(job_of(tmp_path, [[{"text": text} for text in texts]], [step]))
+    assert result.report.steps[0].reasons == {"dup_line_frac": 1, "gopher_short_doc": 1}
+    [found] = read_findings(open_store(result.output), result._manifest)
+    [sampled] = found.samples["gopher_short_doc"]
+    assert (sampled.line, sampled.detail) == (3, "words, without punctuation: 40")
+    histograms = {histogram.name: histogram for histogram in found.histograms}
+    assert len(histograms) == sum(len(rule_set.rules) for rule_set in RULE_SETS.values())
+    short, repeats = histograms["gopher_short_doc"], histograms["dup_line_frac"]
+    assert (short.minimum, sum(short.counts), sum(short.counts[: short.edges.index(45) + 1])) == (45, 3, 1)
+    assert (repeats.maximum, sum(repeats.counts[repeats.edges.index(0.3) + 1 :])) == (0.3, 1)
+    assert histograms["curly_bracket"].maximum is None
+
+
+def test_arrays_do_not_grow_with_the_batch(tmp_path, verdicts, monkeypatch):
+    monkeypatch.setattr("shardwright.steps.quality.step._CHUNK_BYTES", 200_000)
+    peaks = []
+    for count in (100, 500):
+        job = job_of(tmp_path / str(count), [pa.table({"text": [GOOD * 4] * count})], [{"quality": "c4"}])
+        tracemalloc.start()
+        build(job)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_new_set_of_rules_needs_only_its_measure():
+    def measure(texts, limits, passing):
+        return {"shouting": texts.count("!")}, texts
+
+    rules = RuleSet([QualityRule("shouting", "above", 1, "exclamation marks")], measure)
+    found = judge(Texts(pa.array(["Hi!", "Hi!!"], pa.large_string())), [rules], {"shouting": 1})
+    assert (found.reasons.to_pylist(), found.explain(1)) == ([None, "shouting"], "exclamation marks: 2")
 
 
 def test_another_threshold_builds_again(tmp_path):

@@ -5,22 +5,22 @@ from __future__ import annotations
 import pyarrow.compute as pc
 
 from shardwright.steps.quality.rules import Limits, QualityRule, RuleSet
-from shardwright.steps.quality.texts import Texts, Values, ratio
+from shardwright.steps.quality.texts import Flags, Texts, Values, ratio
 
 
-def _measure(texts: Texts, limits: Limits) -> tuple[dict[str, Values], Texts]:
+def _measure(texts: Texts, limits: Limits, passing: Flags) -> tuple[dict[str, Values], Texts]:
     from shardwright.steps.quality.words import is_terminal_mark
 
     lines = texts.lines
     newlines = lines.counts - 1
-    is_blank = pc.utf8_is_space(lines.strings).to_numpy(zero_copy_only=False) | (lines.lengths == 0)
+    is_blank = pc.utf8_is_space(lines.strings).to_numpy(zero_copy_only=False) | lines.is_empty
     lines = lines.keep(~is_blank)
     line_ends = "".join(pc.utf8_slice_codeunits(lines.strings, -1).to_pylist())
     return {
-        "empty": lines.total(lines.lengths),
+        "empty": lines.total_length,
         "line_punct_ratio": lines.share(is_terminal_mark(line_ends)),
         "short_line_ratio": lines.share(lines.lengths <= limits["short_line_length"]),
-        "char_dup_ratio": ratio(lines.total(lines.lengths * lines.repeats()), texts.lengths - newlines),
+        "char_dup_ratio": ratio(lines.keep(lines.repeats()).total_length, texts.lengths - newlines),
         "list_ratio": ratio(newlines, texts.word_counts),
     }, texts
 

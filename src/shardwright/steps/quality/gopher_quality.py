@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import pyarrow.compute as pc
+import numpy as np
 
 from shardwright.steps.quality.rules import Limits, QualityRule, RuleSet
-from shardwright.steps.quality.texts import Texts, Values, ratio
+from shardwright.steps.quality.texts import Flags, Texts, Values, ratio
 
 _STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 
 
-def _measure(texts: Texts, limits: Limits) -> tuple[dict[str, Values], Texts]:
+def _measure(texts: Texts, limits: Limits, passing: Flags) -> tuple[dict[str, Values], Texts]:
     words, lines = texts.words, texts.stripped_lines
     content = words.total(words.has_content)
     mean_length = ratio(words.total(words.lengths * words.has_content), content)
-    line_ends = Texts(pc.utf8_slice_codeunits(lines.strings, -3))
     return {
         "gopher_short_doc": content,
         "gopher_long_doc": content,
@@ -22,10 +21,10 @@ def _measure(texts: Texts, limits: Limits) -> tuple[dict[str, Values], Texts]:
         "gopher_above_avg_threshold": mean_length,
         "gopher_too_many_hashes": ratio(texts.count("#"), words.counts),
         "gopher_too_many_ellipsis": ratio(texts.count("...") + texts.count("…"), words.counts),
-        "gopher_too_many_bullets": lines.share(lines.matches("^[•-]")),
-        "gopher_too_many_end_ellipsis": lines.share(line_ends.matches(r"(\.\.\.|…)$")),
+        "gopher_too_many_bullets": lines.share(lines.starts_with("•") | lines.starts_with("-")),
+        "gopher_too_many_end_ellipsis": lines.share(lines.ends_with("...") | lines.ends_with("…")),
         "gopher_below_alpha_threshold": ratio(words.total(words.has_letter), words.counts),
-        "gopher_enough_stop_words": (words.occurrences(_STOP_WORDS) > 0).sum(axis=1),
+        "gopher_enough_stop_words": np.sum([words.include(word) for word in _STOP_WORDS], axis=0),
     }, texts
 
 

@@ -79,10 +79,6 @@ class QualitySettings(Settings):
     """With false, every row stays and gets the column `quality_reason`."""
 
     @property
-    def rule_sets(self) -> list[RuleSet]:
-        return [RULE_SETS[name] for name in dict.fromkeys(self.rules)]
-
-    @property
     def limits(self) -> Limits:
         return dict(self.thresholds)
 

@@ -15,7 +15,8 @@ from shardwright.columns.sizes import spans
 from shardwright.columns.type_names import type_name
 from shardwright.errors import JobError, StepError
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
-from shardwright.steps.quality.settings import QualitySettings
+from shardwright.steps.measures import Measure
+from shardwright.steps.quality.settings import RULE_SETS, QualitySettings
 from shardwright.steps.quality.texts import Texts
 from shardwright.steps.quality.verdicts import judge
 
@@ -39,8 +40,15 @@ class Quality(Step):
 
     def __init__(self, settings: QualitySettings, base: Path) -> None:
         self._column, self._drop = settings.column, settings.drop
-        self._rule_sets, self._limits = settings.rule_sets, settings.limits
-        self._names = settings.rules
+        self._names, self._limits = list(dict.fromkeys(settings.rules)), settings.limits
+        self.about = ", ".join(self._names)
+        measures: dict[str, Measure] = {}
+        for set_name in self._names:
+            for rule in RULE_SETS[set_name].rules:
+                # Two sets have the reason `empty`.
+                name = f"{rule.reason} ({set_name})" if rule.reason in measures else rule.reason
+                measures[name] = rule.as_measure(name, self._limits[rule.reason])
+        self.measures = list(measures.values())
 
     def fingerprint(self) -> object:
         return [RULES_VERSION, self._names, self._column, self._drop, self._limits]
@@ -92,14 +100,19 @@ class Quality(Step):
         context.tick()
         column = batch.table[self._column]
         texts = Texts(column.cast(pa.large_string()).combine_chunks().fill_null(""))
-        verdicts = judge(texts, self._rule_sets, self._limits)
+        verdicts = judge(texts, [RULE_SETS[name] for name in self._names], self._limits)
+        for measure, values in zip(self.measures, verdicts.values, strict=True):
+            context.measure(measure.name, values)
         openings = Texts(pc.utf8_slice_codeunits(texts.strings, 0, _OPENING))
-        context.count(_NOT_ENGLISH, int((~openings.matches(_ENGLISH) & (texts.lengths > 0)).sum()))
+        context.count(_NOT_ENGLISH, int((~openings.matches(_ENGLISH) & ~texts.is_empty).sum()))
         table = batch.table
         if column.null_count < len(column):
             cleaned = pc.if_else(column.is_valid(), verdicts.strings.cast(column.type), None)
             index = table.schema.get_field_index(self._column)
             table = table.set_column(index, table.field(index), cleaned)
-        if not self._drop:
-            return batch.holding(table.append_column(REASON_COLUMN, verdicts.reasons))
-        return batch.holding(table).keep(verdicts.reasons.is_null().to_numpy(zero_copy_only=False))
+        if self._drop:
+            return context.drop(
+                batch.holding(table), verdicts.failed >= 0, verdicts.reasons, verdicts.explain
+            )
+        context.count_values(REASON_COLUMN, verdicts.reasons)
+        return batch.holding(table.append_column(REASON_COLUMN, verdicts.reasons))

@@ -34,11 +34,21 @@ class Texts:
         lengths: NDArray[np.int64] = pc.utf8_length(self.strings).to_numpy()
         return lengths
 
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        """In bytes, which unlike `lengths` need no counting."""
+        sizes: NDArray[np.int64] = pc.binary_length(self.strings).to_numpy()
+        return sizes
+
+    @property
+    def is_empty(self) -> Flags:
+        empty: Flags = self.sizes == 0
+        return empty
+
     @cached_property
     def words(self) -> Words:
-        from shardwright.steps.quality.words import Words
-
-        return Words(self.strings)
+        """Found line by line, so that rules on lines need not find them again."""
+        return self.stripped_lines.words.grouped(self.stripped_lines.edges)
 
     @cached_property
     def word_counts(self) -> Values:
@@ -53,8 +63,11 @@ class Texts:
     @cached_property
     def stripped_lines(self) -> Segments:
         """What `str.splitlines` gives, each line stripped."""
-        lines = Texts(pc.replace_substring_regex(self.strings, _OTHER_BREAKS, "\n")).lines
-        lines = lines.keep((lines.lengths > 0) | ~lines.is_last)
+        texts = self
+        if (has_others := self.matches(_OTHER_BREAKS)).any():
+            replaced = pc.replace_substring_regex(self.strings.filter(has_others), _OTHER_BREAKS, "\n")
+            texts = Texts(pc.replace_with_mask(self.strings, has_others, replaced))
+        lines = texts.lines.keep(~(texts.lines.is_empty & texts.lines.is_last))
         return lines.holding(pc.utf8_trim_whitespace(lines.strings))
 
     def paragraphs(self) -> Segments:
@@ -66,6 +79,14 @@ class Texts:
     def matches(self, pattern: str) -> Flags:
         """Whether the RE2 pattern is found in each text."""
         found: Flags = pc.match_substring_regex(self.strings, pattern).to_numpy(zero_copy_only=False)
+        return found
+
+    def starts_with(self, prefix: str) -> Flags:
+        found: Flags = pc.starts_with(self.strings, prefix).to_numpy(zero_copy_only=False)
+        return found
+
+    def ends_with(self, suffix: str) -> Flags:
+        found: Flags = pc.ends_with(self.strings, suffix).to_numpy(zero_copy_only=False)
         return found
 
     def count(self, substring: str) -> NDArray[np.int64]:
@@ -87,6 +108,17 @@ class Segments(Texts):
         return np.bincount(self.rows, minlength=self._row_count)
 
     @property
+    def edges(self) -> NDArray[np.int64]:
+        """Where each text's segments start, and then where the last ones end."""
+        return np.concatenate([[0], np.cumsum(self.counts)])
+
+    @cached_property
+    def words(self) -> Words:
+        from shardwright.steps.quality.words import Words
+
+        return Words(self.strings)
+
+    @property
     def is_first(self) -> Flags:
         return np.diff(self.rows, prepend=-1) > 0
 
@@ -98,10 +130,16 @@ class Segments(Texts):
         """For each text, the sum of its segments' values."""
         return np.bincount(self.rows, values, self._row_count)
 
+    @property
+    def total_length(self) -> Values:
+        return self.total(self.lengths)
+
     def share(self, flags: Flags) -> Values:
         return ratio(self.total(flags), self.counts)
 
     def keep(self, flags: Flags) -> Segments:
+        if flags.all():
+            return self
         return Segments(self.strings.filter(flags), self.rows[flags], self._row_count)
 
     def holding(self, strings: pa.Array) -> Segments:
@@ -116,7 +154,7 @@ class Segments(Texts):
 
     def joined(self) -> pa.Array:
         """Each text's segments, with newlines between them."""
-        lists = pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(self.counts)]), self.strings)
+        lists = pa.LargeListArray.from_arrays(self.edges, self.strings)
         return pc.binary_join(lists, pa.scalar("\n", pa.large_string()))
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from copy import copy
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardwright.steps.quality import word_kernel as kernel
@@ -44,7 +43,16 @@ class Words:
         # Equal words have equal hashes. The hash of two words written as one is
         # `hashes[a] * shifts[b] + hashes[b]`.
         self.hashes, self.shifts, self.lengths, self._kinds = (array[: self.edges[-1]] for array in arrays)
-        self.counts = np.diff(self.edges)
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return np.diff(self.edges)
+
+    def grouped(self, edges: NDArray[np.int64]) -> Words:
+        """The same words, with the texts between two `edges` taken as one."""
+        words = copy(self)
+        words.edges = self.edges[edges]
+        return words
 
     @property
     def has_letter(self) -> NDArray[np.bool_]:
@@ -62,12 +70,9 @@ class Words:
         totals[filled] = np.add.reduceat(values, self.edges[:-1][filled], dtype=np.int64)
         return totals
 
-    def occurrences(self, wanted: Sequence[str]) -> NDArray[np.int64]:
-        """How often each text (a row) has each of `wanted` (a column)."""
-        which = pc.index_in(self.hashes, pa.array(map(_hash, wanted), pa.uint64())).fill_null(-1).to_numpy()
-        places = np.flatnonzero(which >= 0)
-        cells = self._texts_of(places) * len(wanted) + which[places]
-        return np.bincount(cells, minlength=len(self.counts) * len(wanted)).reshape(-1, len(wanted))
+    def include(self, word: str) -> NDArray[np.bool_]:
+        """Whether each text has this word."""
+        return np.diff(np.searchsorted(np.flatnonzero(self.hashes == np.uint64(_hash(word))), self.edges)) > 0
 
     def sentences(self) -> NDArray[np.int64]:
         """A text has one, and one more wherever a word or extra whitespace follows a sentence mark.
