@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from shardwright.job.settings import Settings, Whole
@@ -15,18 +16,18 @@ from shardwright.job.source import DEFAULT_SPLIT, SOURCE_COLUMN, SplitName
 from shardwright.job.steps import Names
 from shardwright.job.units import parse_share_or_count
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
-from shardwright.steps.hashing import Hashes, hash_column, hash_rows, hash_text, mix
+from shardwright.steps.hashing import hash_column, hash_rows, hash_text, mix
 
 # Where a row lies is no part of it: a copy in another file must fall into the same split.
 _ORIGIN = ("_file", "_line")
 
 
-def _percent(value: object) -> object:
+def parse_percent(value: object) -> object:
     return parse_share_or_count(value) if isinstance(value, str) and value.endswith("%") else value
 
 
 _Fraction = Annotated[float, Field(gt=0, lt=1)]
-Share = Annotated[_Fraction, BeforeValidator(_percent, json_schema_input_type=_Fraction | str)]
+Share = Annotated[_Fraction, BeforeValidator(parse_percent, json_schema_input_type=_Fraction | str)]
 
 
 def _describe_shares(schema: dict[str, Any]) -> None:
@@ -92,21 +93,27 @@ class Split(Step):
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
         if batch.split != DEFAULT_SPLIT:
             return [batch]
-        hashes = self._hashes(batch.table)[:, 0]
+        hashes = row_hashes(batch.table, self._by, has_sources=bool(self.source_names))
         staying, share_left = np.ones(len(batch), np.bool_), 1.0
         moved = []
         for name, share in self._shares.items():
-            draws = mix(hashes + hash_text(f"{self._seed}/{name}")[0]) >> np.uint64(11)
-            taken = staying & (draws < int(share / share_left * 2**53))
+            taken = staying & draw(hashes, f"{self._seed}/{name}", share / share_left)
             moved.append(Batch(batch.table, batch.lines, name).keep(taken))
             staying &= ~taken
             share_left -= share
         return [part for part in (batch.keep(staying), *moved) if len(part)]
 
-    def _hashes(self, table: pa.Table) -> Hashes:
-        # Text is read, since one `007` in a new CSV file turns a column of numbers into text.
-        if len(self._by) == 1:
-            return hash_column(table[self._by[0]], read_text=True)
-        origin = (*_ORIGIN, SOURCE_COLUMN) if self.source_names else _ORIGIN
-        names = self._by or [name for name in table.schema.names if name not in origin]
-        return hash_rows(table.select(names) if names else table, read_text=True)
+
+def row_hashes(table: pa.Table, by: Sequence[str], *, has_sources: bool) -> NDArray[np.uint64]:
+    """Of the columns `by`, or if there are none, of the whole row."""
+    # Text is read, since one `007` in a new CSV file turns a column of numbers into text.
+    if len(by) == 1:
+        return hash_column(table[by[0]], read_text=True)[:, 0]
+    origin = (*_ORIGIN, SOURCE_COLUMN) if has_sources else _ORIGIN
+    names = by or [name for name in table.schema.names if name not in origin]
+    return hash_rows(table.select(names) if names else table, read_text=True)[:, 0]
+
+
+def draw(hashes: NDArray[np.uint64], seed: str, share: float) -> NDArray[np.bool_]:
+    """Chooses that share of the rows. Draws with different seeds are independent."""
+    return mix(hashes + hash_text(seed)[0]) >> np.uint64(11) < int(share * 2**53)

@@ -1,0 +1,1 @@
+"""The `redact` step: placeholders for email addresses, IP addresses and phone numbers."""
