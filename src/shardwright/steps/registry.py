@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from shardwright.errors import JobError
@@ -29,11 +30,13 @@ STEPS = {
     "quality": "shardwright.steps.quality.step:Quality",
     "redact": "shardwright.steps.redact.step:Redact",
     "dedup": "shardwright.steps.dedup.step:Dedup",
+    "decontaminate": "shardwright.steps.decontaminate.step:Decontaminate",
     "sample": "shardwright.steps.sample:Sample",
     "split": "shardwright.steps.split:Split",
     "encode_labels": "shardwright.steps.labels:EncodeLabels",
     "tokenize": "shardwright.steps.tokens.tokenize:Tokenize",
     "chat": "shardwright.steps.tokens.chat:Chat",
+    "mix": "shardwright.steps.mix.step:Mix",
     "pack": "shardwright.steps.tokens.pack:Pack",
 }
 
@@ -74,6 +77,12 @@ def check_steps(job: Job, steps: JobSteps) -> None:
     for index, step in enumerate(steps):
         with _naming_the_line(job, index):
             step.check()
+            earlier = chain(*steps.of_sources.values(), steps[:index])
+            if step.new_splits() and (repeating := [other.kind for other in earlier if other.repeats_rows]):
+                raise JobError(
+                    f"{step.kind} would move the rows that {repeating[0]} repeats out of train. "
+                    f"Put {step.kind} before {repeating[0]}."
+                )
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`decontaminate`: drop the rows that quote an evaluation set."""

@@ -1,0 +1,1 @@
+"""`mix`: give each group of rows a number of tokens."""
