@@ -32,6 +32,7 @@ def keys(project, code, reference="steps.py:step", **others):
         "LIMIT = 0.EDIT\nother = lambda row: row > LIMIT",
         "import re\nWORD = re.compile('EDIT', re.I)",
         "import os as osEDIT",
+        "import numpy as np\nfrom transformers import pipeline\ndef other(): return np.e, pipeline, EDIT",
         "def other(): import helper",
         "def main(): return EDIT\nif __name__ == '__main__': main()",
         "'''Version EDIT.'''",
@@ -71,7 +72,10 @@ def test_another_model_or_schema_in_the_file_may_be_edited(project, other):
         "def a(): return EDIT\ndef step(row): return f'{a()}'",
         "def len(text): return EDIT\ndef step(row): return len(row)",
         "try:\n    import nowhere\nexcept ImportError:\n    N = EDIT\ndef step(row): return N",
+        "from numpy import logEDIT0 as log\ndef step(row): return log(2)",
         # What runs on import.
+        f"import pillow_pluginEDIT\n{STEP}",
+        f"import torch\ntorch.manual_seed(EDIT)\n{STEP}",
         f"import random\nrandom.seed(EDIT)\n{STEP}",
         f"import os\nos.environ['N'] = 'EDIT'\n{STEP}",
         f"def setup():\n    global N\n    N = EDIT\nunused = setup()\n{STEP}",

@@ -39,6 +39,11 @@ _HARMLESS = {
     *("ValueError", "RuntimeError", "contextlib.contextmanager", "pathlib.Path", "pydantic.BaseModel"),
     *("torch.no_grad", "torch.inference_mode", "torch.nn.Module"),
 }
+# Importing these changes no result of code that does not name them. Another library may patch or register.
+_HARMLESS_IMPORTS = sys.stdlib_module_names - {"__future__"} | {
+    *("numpy", "pandas", "polars", "pyarrow", "scipy", "torch", "transformers"),
+    *("httpx", "regex", "requests", "tqdm"),
+}
 _PLAIN_NODES = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.BinOp, ast.UnaryOp),
     *(ast.keyword, ast.arguments, ast.arg, ast.Pass, ast.Expr, ast.Assign, ast.AnnAssign),
@@ -99,8 +104,7 @@ def _only_binds(statement: ast.stmt, harmless: set[str]) -> list[str] | None:
     if isinstance(statement, ast.Import | ast.ImportFrom):
         imported = dict(_imported(statement))
         packages = {origin.partition(".")[0] for _, origin in _imported(statement)}
-        is_standard = packages <= sys.stdlib_module_names - {"__future__"}
-        return list(imported) if is_standard and "*" not in imported else None
+        return list(imported) if packages <= _HARMLESS_IMPORTS and "*" not in imported else None
     if isinstance(statement, ast.If) and ast.dump(statement.test) == _ONLY_AS_SCRIPT and not statement.orelse:
         return []
     if not _is_plain(statement, harmless):
