@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardwright.cache.findings import read_findings
+from shardwright.cache.store import open_store
 from shardwright.steps.redact.patterns import KINDS
 from shardwright.steps.redact.step import Redact, RedactSettings
 from support.jobs import build, rows_of
@@ -61,6 +63,13 @@ def test_only_the_kinds_asked_for_are_replaced_and_counted(tmp_path):
     expected = ["[EMAIL], [EMAIL] at [IP]:53 or 202-555-0143", None, "", "[IP]"]
     assert rows_of(result.output) == [{"text": text, "other": "c@example.com"} for text in expected]
     assert result.report.steps[0].counts == {"emails_redacted": 2, "ips_redacted": 2}
+
+
+def test_sample_of_an_earlier_step_is_redacted_in_every_column(tmp_path):
+    rows = [{"html": "<a href='mailto:ann@example.com'></a>", "url": "http://8.8.8.8/"}, {"html": "Kept."}]
+    result = build(job_of(tmp_path, [rows], ["extract", "redact"]))
+    [sampled] = read_findings(open_store(result.output), result._manifest)[0].samples["no_text"]
+    assert sampled.row == {"html": "<a href='mailto:[EMAIL]'></a>", "url": "http://[IP]/"}
 
 
 def test_dictionary_column(tmp_path):

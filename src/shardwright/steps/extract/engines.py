@@ -23,14 +23,20 @@ def _resiliparse(page: bytes) -> str:
     )
 
 
-def _trafilatura(page: bytes) -> str:
+def _trafilatura(page: bytes) -> str | None:
+    from lxml import etree  # type: ignore[import-untyped]
     from trafilatura import extract
 
+    # Its parser stops at limits on depth and size, and trafilatura would pass off the start as the whole.
+    parser = etree.HTMLParser(encoding="utf-8", collect_ids=False)
+    etree.fromstring(page, parser)
+    if parser.error_log.filter_from_fatals():
+        return None
     # It finds nothing in a fragment.
     html = page if b"<html" in page.lower() else b"<html>" + page
     # FineWeb's options, but for `deduplicate`, which removes what earlier pages had.
     return extract(html.decode(), favor_precision=True, include_comments=False, deduplicate=False) or ""
 
 
-# By the name of the module that each needs.
-ENGINES: dict[str, Callable[[bytes], str]] = {"resiliparse": _resiliparse, "trafilatura": _trafilatura}
+# By the name of the module that each needs. None stands for a page that is past the engine's own limits.
+ENGINES: dict[str, Callable[[bytes], str | None]] = {"resiliparse": _resiliparse, "trafilatura": _trafilatura}

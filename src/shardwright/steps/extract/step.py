@@ -23,7 +23,7 @@ class ExtractSettings(Settings):
 
     column: str = "html"
     engine: Literal["resiliparse", "trafilatura"] = "resiliparse"
-    """trafilatura keeps less boilerplate and less text, and is about ten times slower."""
+    """trafilatura keeps less boilerplate and less text, and is several times slower."""
 
 
 class Extract(Step):
@@ -74,7 +74,7 @@ class Extract(Step):
         return [kept.holding(self._with_texts(kept.table, texts))]
 
     def _extract(self, page: bytes) -> tuple[str, str | None]:
-        """The text, or the limit for which the page was not given to the engine."""
+        """The text, or the limit that the page is past."""
         from shardwright.steps.extract.markup_kernel import measure_markup, passed_limit
 
         # To a parser, a byte order mark is text, which ends the page's head.
@@ -83,7 +83,10 @@ class Extract(Step):
         if limit := passed_limit(depth, names, stray_texts):
             return "", limit
         # A crawl holds plain text too, whose lines an engine would join.
-        return (ENGINES[self._engine](page) if depth else unescape(page.decode())).strip(), None
+        text = ENGINES[self._engine](page) if depth else unescape(page.decode())
+        return (
+            ("", f"it is too deep or too large for {self._engine}") if text is None else (text.strip(), None)
+        )
 
     def _has_other_text(self, schema: pa.Schema) -> bool:
         return self._column != "text" and "text" in schema.names
