@@ -25,6 +25,10 @@ class SetupError(ShardwrightError):
     """The user's code raised while it was imported or built. Another attempt may pass."""
 
 
+class StartShardAgain(ShardwrightError):
+    """A step no longer trusts the rows that it gave, and will not repeat its fault in this process."""
+
+
 @dataclass(eq=False)
 class DataError(ShardwrightError):
     """A fault at a place in the input.

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.errors import JobError, ShardwrightError, StepError
-from shardwright.steps.tokens import engine
+from shardwright.steps.tokens import encoder
 from shardwright.steps.tokens.tokenize import Tokenize, TokenizeSettings
 from support.jobs import build, rows_of, write_jsonl
 from support.tokens import (
@@ -72,7 +72,8 @@ def test_ids_equal_transformers(name):
 @pytest.mark.parametrize("name", [GPT2, SMOL, BERT, XLMR])
 def test_ids_equal_transformers_on_tokenizers_1(name):
     options = [{}, {"split_special_tokens": True, "add_special_tokens": False}]
-    found = on_version_1([("tokenize", {"tokenizer": name, "eos": False, **more}, TEXTS) for more in options])
+    settings = {"tokenizer": name, "eos": False, "engine": "tokenizers"}
+    found = on_version_1([("tokenize", settings | more, TEXTS) for more in options])
     assert found == [reference(name)(TEXTS, **more)["input_ids"] for more in options]
 
 
@@ -128,13 +129,11 @@ def test_config_that_changes_the_ids_is_honoured_on_tokenizers_1(changed):
 @pytest.mark.parametrize("name", [GPT2, BERT, "llama", "prefix space"])
 def test_long_text_cut_into_pieces_keeps_its_ids(name, changed, monkeypatch):
     name = changed.get(name, name)
-    monkeypatch.setattr(engine, "CALL_CHARACTERS", 1500)
+    monkeypatch.setattr(encoder, "CALL_CHARACTERS", 1500)
     texts = ["".join(TEXTS) * 4, "x" * 5000 + " don't" * 2000, "<|endoftext|>" * 500]
     calls = []
-    encode_batch = engine.Engine.encode_batch
-    monkeypatch.setattr(
-        engine.Engine, "encode_batch", lambda self, *args: calls.append(args[0]) or encode_batch(self, *args)
-    )
+    call = encoder.Encoder._call
+    monkeypatch.setattr(encoder.Encoder, "_call", lambda self, some: calls.append(some) or call(self, some))
     assert ids_of(texts, tokenizer=name, eos=False) == reference(name)(texts)["input_ids"]
     assert max(len(text) for call in calls for text in call) < len(texts[0]) / 3
 

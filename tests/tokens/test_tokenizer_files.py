@@ -10,7 +10,7 @@ import pytest
 from shardwright.errors import JobError
 from shardwright.steps.tokens.files import read_tokenizer
 from shardwright.steps.tokens.tokenize import Tokenize, TokenizeSettings
-from support.tokens import GPT2, SMOL, copy_of, ids_of
+from support.tokens import BERT, GPT2, SMOL, copy_of, ids_of
 
 MAKE_STEP = """
 import sys
@@ -18,7 +18,8 @@ from shardwright.steps.tokens import chat, hub, pack, tokenize
 
 hub.LISTING_SECONDS = float(sys.argv[2])
 step = tokenize.Tokenize(tokenize.TokenizeSettings(tokenizer=sys.argv[1]), ".")
-print(step.fingerprint()[-1], *sorted({"tokenizers", "jinja2", "huggingface_hub.hf_api"} & set(sys.modules)))
+heavy = {"tokenizers", "fastokens", "jinja2", "huggingface_hub.hf_api"}
+print(step.fingerprint()[-1], *sorted(heavy & set(sys.modules)))
 """
 
 
@@ -92,4 +93,6 @@ def test_user_on_the_slow_engine_is_told(caplog):
     import tokenizers
 
     Tokenize(TokenizeSettings(tokenizer=GPT2), ".").check()
+    assert not caplog.text
+    Tokenize(TokenizeSettings(tokenizer=BERT, eos=False), ".").check()
     assert ("tokenizers>=1" in caplog.text) == tokenizers.__version__.startswith("0.")

@@ -99,7 +99,8 @@ def _step_reports(builder: Builder) -> list[StepReport]:
         change = total.rows_out + total.rejected - total.rows_in
         total.added, total.dropped = (change, 0) if step.reshapes else (total.added, total.added - change)
         total.reasons = by_count(+reasons[index])
-        total.details = step.details(total) | builder.details.get(index, {})
+        used = {what: ", ".join(sorted(names)) for what, names in total.details.items()}
+        total.details = step.details(total) | used | builder.details.get(index, {})
     return totals
 
 
@@ -110,3 +111,5 @@ def _add(total: StepReport, step: StepReport) -> None:
     total.added += step.added
     for what, number in step.counts.items():
         total.counts[what] = total.counts.get(what, 0) + number
+    for what, name in step.details.items():
+        total.details.setdefault(what, set()).add(name)

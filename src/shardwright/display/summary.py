@@ -61,6 +61,8 @@ def _counts(counts: dict[str, int]) -> list[str]:
 def _step_remark(step: StepReport) -> str:
     changes = {"dropped": step.dropped, "rejected": step.rejected, "more": step.added, "fewer": -step.added}
     remarks = [f"{number:,} {what}" for what, number in changes.items() if number > 0] + _counts(step.counts)
+    if "engine" in step.details:
+        remarks.append(f"by {step.details['engine']}")
     if step.details.get("fill") is not None:
         remarks.append(f"{step.details['fill']:.2%} full")
     return ", ".join(remarks)

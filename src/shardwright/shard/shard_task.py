@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,6 +19,7 @@ from shardwright.errors import (
     BadRow,
     CodeError,
     DataError,
+    StartShardAgain,
     StepError,
     TooManyBadRows,
     TransientError,
@@ -87,6 +88,11 @@ class ShardTask(Task):
         return super().activities() | steps | ({READING: "in the generator"} if self.calls_generator else {})
 
     def run(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
+        while True:
+            with suppress(StartShardAgain):
+                return self._run_passes(heartbeat, hints)
+
+    def _run_passes(self, heartbeat: Heartbeat, hints: RetryHints) -> Record:
         assumed = list(self.assumed)
         stored = self.checkpoints.of_earlier_attempts(self.store) if hints.is_retry else {}
         for number in range(_EARLY_RESTARTS + 2 * len(assumed) + 2):

@@ -229,6 +229,9 @@ class StepRunner:
     def count(self, what: str, number: int) -> None:
         self.report.counts[what] = self.report.counts.get(what, 0) + int(number)
 
+    def used(self, what: str, name: str) -> None:
+        self.report.details[what] = name
+
     def note(self, remark: str) -> None:
         if len(self.notes) < _MAX_NOTES and (note := f"{self.name}: {remark}") not in self.notes:
             self.notes.append(note)

@@ -93,6 +93,9 @@ class StepContext(Workspace, Protocol):
     def count(self, what: str, number: int) -> None:
         """Add to the counter `what` in this step's report."""
 
+    def used(self, what: str, name: str) -> None:
+        """Name what did this shard's work. The report's detail `what` lists the names of all shards."""
+
     def note(self, remark: str) -> None:
         """Tell the user something about this shard's rows that is no error. Repeats are dropped."""
 

@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,15 +36,18 @@ from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
 from shardwright.steps.tokens.ragged import Ragged
 from shardwright.steps.tokens.template_choice import choose_templates, compile_templates
 from shardwright.steps.tokens.template_notes import never_stops, template_notes
-from shardwright.steps.tokens.tokenizer import Tokenizer
+from shardwright.steps.tokens.tokenizer import EngineChoice, Tokenizer
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.engine import Engine
-    from shardwright.steps.tokens.turns import TurnFinder
+    from shardwright.steps.tokens.template import Template
+    from shardwright.steps.tokens.turns import RenderedChat, TurnFinder
 
 TOOLS = "tools"
 # Part of the key. Raise it when the same conversations would give other ids or masks.
 _VERSION = 2
+# So many conversations are rendered, and then tokenized in one call.
+_ROWS_AT_ONCE = 128
 _compiled: dict[tuple[str, str, str], dict[str, TurnFinder]] = {}
 
 
@@ -65,6 +68,16 @@ class ChatSettings(Settings):
     """A column of system prompts."""
     train_on: Literal["all", "last"] = "all"
     """Which answers of a conversation are learnt."""
+    engine: EngineChoice = "auto"
+
+
+class _Chat(NamedTuple):
+    messages: list[Message]
+    tools: Any
+    template: Template
+    # The indices of the answers to learn.
+    learnt: set[int]
+    rendered: RenderedChat
 
 
 class Chat(Step):
@@ -95,7 +108,7 @@ class Chat(Step):
         return {name: value for name, value in vars(self).items() if name != "_templates"}
 
     def fingerprint(self) -> object:
-        settings = self._settings.model_dump(exclude={"tokenizer"}, exclude_defaults=True)
+        settings = self._settings.model_dump(exclude={"tokenizer", "engine"}, exclude_defaults=True)
         return [_VERSION, settings, self._kwargs, self._tokenizer.checksum, self._templates_asset]
 
     def assets(self) -> Mapping[str, bytes]:
@@ -133,42 +146,57 @@ class Chat(Step):
 
     def start(self, context: StepContext) -> None:
         self._notes = ChatNotes(self._settings.column, self._settings.system, context.note)
+        self._encoder = self._tokenizer.encoder(context, self._settings.engine)
+
+    def finish(self, context: StepContext) -> Iterable[Batch]:
+        context.used("engine", self._encoder.name)
+        return ()
 
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
-        engine = self._tokenizer.engine(context.asset)
+        engine = self._encoder.reference
         finders = self._finders(engine, context.asset)
         table, column, system = batch.table, self._settings.column, self._settings.system
         read = {column, TOOLS, system, *UNUSED_COLUMNS}.intersection(table.schema.names)
         values = {name: _values(table[name]) for name in table.schema.names if name in read}
+        limit = self._settings.max_length
         counts: Counter[str] = Counter()
         struct_calls = _has_struct_arguments(table[column].type)
         struct_tools = TOOLS in values and _holds_structs(table[TOOLS].type)
-        rows, faults, contents = [], {}, []
-        for index, row in enumerate(transposed(values, len(batch))):
-            context.tick()
-            try:
-                tools = read_tools(row.get(TOOLS))
-                tools = self._shared_tools if tools is None else tools
-                finder = finders["default" if tools is None else "tool_use"]
-                messages = self._messages(row, finder)
-                rows.append(self._encode(messages, tools, finder, engine, counts, context))
-                self._notes.on_row(row, messages, finder.template)
-                calls = any(message.get("tool_calls") for message in messages)
-                if (calls and struct_calls) or (row.get(TOOLS) and struct_tools):
+        rows, faults, contents = list(transposed(values, len(batch))), {}, []
+        ids, masks = [], []
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            chats = {}
+            for index, row in enumerate(rows[first : first + _ROWS_AT_ONCE], first):
+                context.tick()
+                try:
+                    chats[index] = self._rendered(row, finders, context)
+                except Unusable as error:
+                    faults[index] = str(error)
+            for (index, chat), (own_ids, mask) in zip(chats.items(), self._encoded(chats), strict=True):
+                try:
+                    self._count(chat, mask, counts)
+                except Unusable as error:
+                    faults[index] = str(error)
+                    continue
+                ids.append(own_ids[:limit])
+                masks.append(mask[:limit])
+                messages, row = chat.messages, rows[index]
+                self._notes.on_rendering(chat.rendered, messages, chat.tools, chat.template)
+                self._notes.on_row(row, messages, chat.template)
+                calls = struct_calls and any(message.get("tool_calls") for message in messages)
+                if calls or (struct_tools and row[TOOLS]):
                     counts["tools_from_structs"] += 1
                 contents += [_content_text(message.get("content")) for message in messages]
-            except Unusable as error:
-                faults[index] = str(error)
         counts["special_token_spellings"] = engine.spellings(pa.array(contents, pa.large_string()))
 
-        for index, cause in faults.items():
+        for index, cause in sorted(faults.items()):
             context.reject(batch, index, cause)
         for what, number in counts.items():
             context.count(what, number)
-        if not rows:
+        if not ids:
             return []
         kept = batch.keep(~np.isin(np.arange(len(batch)), list(faults)))
-        written = [Ragged.of(lists) for lists in zip(*rows, strict=True)]
+        written = [Ragged.of(ids), Ragged.of(masks)]
         return [self._output.written(kept, self._tokenizer.facts.dtype, written, context)]
 
     def _messages(self, row: Mapping[str, Any], finder: TurnFinder) -> list[Message]:
@@ -179,41 +207,51 @@ class Chat(Step):
             return messages
         return [finder.contents.fitted({"role": "system", "content": prompt}, 0), *messages]
 
-    def _encode(
-        self,
-        messages: list[Message],
-        tools: Any,
-        finder: TurnFinder,
-        engine: Engine,
-        counts: Counter[str],
-        context: StepContext,
-    ) -> tuple[NDArray[Any], NDArray[np.int8]]:
-        from shardwright.steps.tokens.mask import mask_spans
-
-        limit, tick = self._settings.max_length, context.tick
+    def _rendered(
+        self, row: Mapping[str, Any], finders: Mapping[str, TurnFinder], context: StepContext
+    ) -> _Chat:
+        tools = read_tools(row.get(TOOLS))
+        tools = self._shared_tools if tools is None else tools
+        finder = finders["default" if tools is None else "tool_use"]
+        messages = self._messages(row, finder)
         learnt = answers_to_learn(messages, self._settings.train_on == "last", context.note)
-        rendered = finder.find(messages, tools, learnt, tick)
+        rendered = finder.find(messages, tools, learnt, context.tick)
         try:
             rendered.text.encode()
         except UnicodeEncodeError:
             raise Unusable("the conversation holds a lone surrogate") from None
-        ids = engine.encode(rendered.text, tick)
-        mask = mask_spans(engine, rendered.text, ids, rendered.spans, tick)
+        return _Chat(messages, tools, finder.template, learnt, rendered)
+
+    def _encoded(self, chats: Mapping[int, _Chat]) -> Iterable[tuple[NDArray[Any], NDArray[np.int8]]]:
+        """The ids and the mask of each."""
+        from shardwright.steps.tokens.mask import mask_rows
+
+        if not chats:
+            return ()
+        texts = [chat.rendered.text for chat in chats.values()]
+        ids = self._encoder.encode_all(texts)
+        masks = mask_rows(self._encoder, texts, ids, [chat.rendered.spans for chat in chats.values()])
+        return zip(ids.rows(), masks.rows(), strict=True)
+
+    def _count(self, chat: _Chat, mask: NDArray[np.int8], counts: Counter[str]) -> None:
+        """Raises Unusable if nothing within `max_length` is learnt."""
+        limit = self._settings.max_length
         kept = mask[:limit]
+        learnt = int(np.count_nonzero(kept))
         # Nothing predicts a row's first token.
-        if not kept[1:].any():
-            cut = f" within max_length ({limit} of {len(ids)} tokens)" if mask[1:].any() else ""
+        if learnt <= 1 and not kept[1:].any():
+            cut = f" within max_length ({limit} of {len(mask)} tokens)" if mask[1:].any() else ""
             raise Unusable(f"there is nothing to learn: the assistant says nothing{cut}")
-        counts.update(tokens=len(kept), assistant_tokens=int(np.count_nonzero(kept)))
-        counts.update(messages_not_rendered=rendered.unrendered)
-        if unlearnt := sum(map(is_assistant, messages)) - len(learnt):
-            counts.update(answers_not_learnt=unlearnt)
-        if tools:
-            counts.update(tools_not_rendered=int(TOOLS not in finder.template.names))
+        counts["tokens"] += len(kept)
+        counts["assistant_tokens"] += learnt
+        counts["messages_not_rendered"] += chat.rendered.unrendered
+        if unlearnt := sum(map(is_assistant, chat.messages)) - len(chat.learnt):
+            counts["answers_not_learnt"] += unlearnt
+        if chat.tools:
+            counts["tools_not_rendered"] += TOOLS not in chat.template.names
         if limit is not None:
-            counts.update(truncated=int(len(kept) < len(ids)), tokens_truncated=len(ids) - len(kept))
-        self._notes.on_rendering(rendered, messages, tools, finder.template)
-        return ids[:limit], kept
+            counts["truncated"] += len(kept) < len(mask)
+            counts["tokens_truncated"] += len(mask) - len(kept)
 
     def _finders(self, engine: Engine, read_asset: Callable[[str], bytes]) -> dict[str, TurnFinder]:
         key = (self._templates_asset, self._tokenizer.checksum, self._kwargs)
@@ -240,7 +278,18 @@ def _holds_structs(column: pa.DataType) -> bool:
 def _values(column: pa.ChunkedArray) -> list[Any]:
     if column.type == JSON:
         return to_values(column)
+    if all(map(_has_every_key, column.chunks)):
+        return list(column.to_pylist())
     return [without_nulls(value) for value in column.to_pylist(maps_as_pydicts="lossy")]
+
+
+def _has_every_key(array: pa.Array) -> bool:
+    """Whether it is lists and structs of text, of which none is null."""
+    if isinstance(array.type, pa.ListType | pa.LargeListType):
+        return _has_every_key(array.flatten())
+    if pa.types.is_struct(array.type):
+        return all(map(_has_every_key, array.flatten()))
+    return not array.null_count and array.type in (pa.string(), pa.large_string())
 
 
 def _content_text(content: object) -> str:

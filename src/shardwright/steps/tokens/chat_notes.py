@@ -8,7 +8,14 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from shardwright.errors import excerpt
-from shardwright.steps.tokens.conversation import ANSWER_KEYS, USUAL_ROLES, Message, has_text, is_assistant
+from shardwright.steps.tokens.conversation import (
+    ANSWER_KEYS,
+    USUAL_ROLES,
+    Message,
+    has_text,
+    is_assistant,
+    is_plain,
+)
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.template import Template
@@ -41,6 +48,12 @@ class ChatNotes:
         self._has_named_a_role = False
 
     def on_row(self, row: Mapping[str, Any], messages: list[Message], template: Template) -> None:
+        if len(row) > 1:
+            self._on_other_columns(row, messages, template)
+        for message in messages:
+            self._on_message(message, template)
+
+    def _on_other_columns(self, row: Mapping[str, Any], messages: list[Message], template: Template) -> None:
         for name in _SYSTEM_COLUMNS if self._system is None else [self._system]:
             if _whole_text(row.get(name)).strip() in _whole_text(messages[0].get("content")):
                 continue
@@ -63,19 +76,15 @@ class ChatNotes:
                 f"conversations in column {self._column!r} start with an answer, and the column 'prompt' is "
                 "not used. Put its messages first in a map."
             )
-        for message in messages:
-            self._on_message(message, template)
-        strange = (
-            m["role"] for m in messages if m["role"] not in USUAL_ROLES and m["role"] not in template.words
-        )
-        if not self._has_named_a_role and (role := next(strange, None)) is not None:
+
+    def _on_message(self, message: Message, template: Template) -> None:
+        role = message["role"]
+        if role not in USUAL_ROLES and role not in template.words and not self._has_named_a_role:
             self._has_named_a_role = True
             self._note(
                 f"messages with the role {excerpt(role)!r} in column {self._column!r} are not learnt. "
                 "In a map, give answers the role 'assistant' and questions the role 'user'."
             )
-
-    def _on_message(self, message: Message, template: Template) -> None:
         where = f"in column {self._column!r}"
         content = message.get("content")
         if isinstance(content, str) and _PRINTED_PARTS.match(content):
@@ -114,6 +123,8 @@ class ChatNotes:
                 f"the chat template leaves out the text of some messages {where}, such as a system prompt "
                 "or words beside a tool call. Give a `template` that writes it."
             )
+        if not tools and all(map(is_plain, messages)):
+            return
         data = (message["content"] for message in messages if isinstance(message.get("content"), dict | list))
         if any("'" in (printed := repr(content)) and printed in rendered.text for content in data):
             self._note(

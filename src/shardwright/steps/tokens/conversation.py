@@ -53,6 +53,12 @@ def is_assistant(message: Message) -> bool:
     return bool(message["role"] == "assistant")
 
 
+def is_plain(message: Message) -> bool:
+    """Whether it is some text and a role, and no more. Most are, and skip the work that others need."""
+    content = message.get("content")
+    return len(message) == 2 and "role" in message and isinstance(content, str) and content.strip() != ""
+
+
 def has_text(content: Any) -> bool:
     """A part that is no text, such as an image, counts too."""
     if isinstance(content, list):
@@ -76,6 +82,8 @@ def as_calls(value: Any, number: int) -> list[dict[str, Any]]:
 def answers_to_learn(messages: list[Message], only_last: bool, note: Callable[[str], None]) -> set[int]:
     """Their indices. Raises Unusable if there is nothing in them."""
     answers = [index for index, message in enumerate(messages) if is_assistant(message)]
+    if answers and all(is_plain(messages[index]) for index in answers):
+        return set(answers[-only_last:])
     if not any(_says_something(messages[index]) for index in answers):
         roles = ", ".join(dict.fromkeys(message["role"] for message in messages))
         raise Unusable(f"there is nothing to learn: no assistant says anything (the roles are {roles})")
@@ -130,6 +138,8 @@ def _objects(value: Any, what: str) -> list[dict[str, Any]] | None:
 
 
 def _message(entry: dict[str, Any], number: int, known: Collection[str]) -> Message:
+    if is_plain(entry) and entry["role"] in ("user", "assistant", "system"):
+        return dict(entry)
     message = {key: value for key, value in entry.items() if value is not None}
     if "role" not in message and "from" in message:
         message = _from_sharegpt(message, number)

@@ -1,28 +1,19 @@
-"""Text to ids with the `tokenizers` library, whose version 1 has another interface than 0.23."""
+"""The reference engine: the `tokenizers` library, whose version 1 has another interface than 0.23."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from shardwright.steps.tokens.ragged import Ragged
-
-# The engine needs up to a few hundred bytes for each token of a call.
-CALL_CHARACTERS = 1 << 19
-# How far from a cut a long text is checked to tokenize the same.
-_CONTEXT = 1024
-_CUTS_TRIED = 32
-_WORD_END = re.compile(r"(?<=\w)(?=\W)")
 
 
 class _SpecVersion(msgspec.Struct):
@@ -35,11 +26,11 @@ class Engine:
     def __init__(self, spec: bytes, dtype: str) -> None:
         import tokenizers
 
-        self.version: str = tokenizers.__version__
+        self.name = f"tokenizers {tokenizers.__version__}"
         self.is_slow = not hasattr(tokenizers.Tokenizer, "compile")
         self._dtype = np.dtype(dtype)
         if self.is_slow and msgspec.json.decode(spec, type=_SpecVersion).version != "1.0":
-            raise ValueError(f"its format needs tokenizers 1.0 or later, and this is {self.version}")
+            raise ValueError(f"its format needs tokenizers 1.0 or later, and this is {self.name}")
         loaded: Any = tokenizers.Tokenizer.from_str(spec.decode())
         if self.is_slow:
             os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
@@ -74,7 +65,6 @@ class Engine:
         raise ValueError("its post-processor does more than put tokens before and after a text")
 
     def encode_batch(self, texts: list[str], split_special: bool = False) -> Ragged:
-        """For texts of at most about `CALL_CHARACTERS` in all."""
         if self.is_slow:
             self._tokenizer.encode_special_tokens = split_special
             rows = [row.ids for row in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
@@ -86,30 +76,3 @@ class Engine:
             rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
             values = np.concatenate(rows, dtype=self._dtype, casting="unsafe")
         return Ragged(values, np.fromiter(map(len, rows), np.int64, len(rows)))
-
-    def encode(self, text: str, tick: Callable[[], None], split_special: bool = False) -> NDArray[Any]:
-        """For one text of any length."""
-
-        def ids(start: int, stop: int) -> NDArray[Any]:
-            tick()
-            return self.encode_batch([text[start:stop]], split_special).values
-
-        pieces = []
-        # Each piece starts with the end of the one before, whose ids are dropped: a tokenizer
-        # treats the start of a text specially.
-        start = repeated = 0
-        target = CALL_CHARACTERS
-        while target < len(text):
-            for cut in _word_ends(text, target):
-                before = ids(cut - _CONTEXT, cut)
-                if np.array_equal(before, ids(cut - _CONTEXT, cut + _CONTEXT)[: len(before)]):
-                    pieces.append(ids(start, cut)[repeated:])
-                    start, repeated, target = cut - _CONTEXT, len(before), cut
-                    break
-            target += CALL_CHARACTERS
-        return np.concatenate([*pieces, ids(start, len(text))[repeated:]])
-
-
-def _word_ends(text: str, start: int) -> Iterator[int]:
-    matches = _WORD_END.finditer(text, start, start + CALL_CHARACTERS)
-    return (match.start() for match in islice(matches, _CUTS_TRIED))

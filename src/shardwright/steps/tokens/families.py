@@ -16,16 +16,16 @@ def _as_written(spec: Json, config: Json) -> Json:
     return {}
 
 
-def _parts(component: Json | None) -> list[Json]:
+def parts_of(component: Json | None) -> list[Json]:
     """A normalizer or pre-tokenizer, with its sequences flattened."""
     if not component:
         return []
     inner = component.get("normalizers") or component.get("pretokenizers")
-    return [leaf for part in inner for leaf in _parts(part)] if inner else [component]
+    return [leaf for part in inner for leaf in parts_of(part)] if inner else [component]
 
 
 def _is_byte_level(spec: Json) -> bool:
-    return any(part.get("type") == "ByteLevel" for part in _parts(spec.get("pre_tokenizer")))
+    return any(part.get("type") == "ByteLevel" for part in parts_of(spec.get("pre_tokenizer")))
 
 
 def _byte_level(spec: Json, config: Json) -> Json:
@@ -52,7 +52,7 @@ def _metaspace(scheme: str, split: bool) -> Json:
 
 
 def _xlm_roberta(spec: Json, config: Json) -> Json:
-    maps = [part for part in _parts(spec.get("normalizer")) if part.get("type") == "Precompiled"]
+    maps = [part for part in parts_of(spec.get("normalizer")) if part.get("type") == "Precompiled"]
     scheme = "always" if config.get("add_prefix_space", True) else "never"
     splitters = [{"type": "WhitespaceSplit"}, _metaspace(scheme, split=True)]
     return {

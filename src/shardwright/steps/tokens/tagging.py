@@ -5,9 +5,18 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
-from shardwright.steps.tokens.conversation import REASONING, Message, Unusable, has_text, is_assistant
+from shardwright.steps.tokens.conversation import (
+    REASONING,
+    Message,
+    Unusable,
+    has_text,
+    is_assistant,
+    is_plain,
+)
 from shardwright.steps.tokens.template import Span, Template
 
 # Digits pass through every filter unchanged.
@@ -15,11 +24,40 @@ CONTENT_TAG = "7301948265{}5628491037"
 _CALL_TAG = "8412059376{}6739502148"
 _REASONING_TAG = "9523160487{}7840613259"
 _INLINE_REASONING = re.compile(r"\s*<think>\s*+(?!</think>)")
+_LAYOUTS_KEPT = 256
 _CONTENT_TAGS = re.compile(CONTENT_TAG.format(r"(\d+?)"))
 
 
 def has_tag(text: str) -> bool:
     return _CONTENT_TAGS.search(text) is not None
+
+
+def content_spans(template: Template, messages: list[Message], text: str) -> list[Span] | None:
+    """Where each content stands in `text`, found without a tagged copy of the conversation.
+
+    None unless the messages are plain text, and `text` is what their roles give with these put in.
+    """
+    if not all(map(is_plain, messages)):
+        return None
+    if (layout := _layout(template, tuple([message["role"] for message in messages]))) is None:
+        return None
+    pieces = layout.copy()
+    pieces[1::2] = [message["content"] for message in messages]
+    if "".join(pieces) != text:
+        return None
+    ends = list(accumulate(map(len, pieces)))
+    return list(zip(ends[:-1:2], ends[1::2], strict=True))
+
+
+@lru_cache(_LAYOUTS_KEPT)
+def _layout(template: Template, roles: tuple[str, ...]) -> list[str] | None:
+    """The template's own text, in turn with a stand-in for each message. None unless each is there once."""
+    sample = [{"role": role, "content": CONTENT_TAG.format(index)} for index, role in enumerate(roles)]
+    try:
+        pieces = _CONTENT_TAGS.split(template.render(sample, None).text)
+    except Unusable:
+        return None
+    return pieces if pieces[1::2] == list(map(str, range(len(roles)))) else None
 
 
 class TaggedConversation:

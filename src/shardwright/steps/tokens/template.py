@@ -11,6 +11,7 @@ import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
@@ -58,6 +59,8 @@ class Template:
         environment = _environment()
         tree = _WatchLoops().visit(environment.parse(source))
         self._compiled = environment.from_string(tree.set_environment(environment))
+        # Each rendering copies these, which is slow from Jinja's chain of mappings.
+        self._compiled.globals = dict(self._compiled.globals)
         self._values = {"documents": None, **values}
         self.names = {name.name for name in tree.find_all(nodes.Name)}
         # Its quoted strings and attributes, among which are the roles and the keys that it knows.
@@ -143,10 +146,19 @@ def _to_json(
     )
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Gives the same answers sooner for `message.role` and `loop.first`."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute in obj and not hasattr(obj, attribute):
+            return obj[attribute]
+        if type(obj) is LoopContext and attribute in ("first", "last", "index", "index0"):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+
 def _environment() -> ImmutableSandboxedEnvironment:
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-    )
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
     environment.filters.update(tojson=_to_json, _at_item=Rendering._at_item)
     # These two give other text on each call.
     del environment.filters["random"], environment.globals["lipsum"]

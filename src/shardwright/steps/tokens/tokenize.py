@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.convert import to_values
 from shardwright.columns.shape import JSON
-from shardwright.columns.sizes import row_bytes, spans
 from shardwright.errors import JobError, StepError
 from shardwright.job.settings import Positive, Settings
 from shardwright.steps.base import Batch, Step, StepContext, require_columns
@@ -22,7 +21,7 @@ from shardwright.steps.tokens.documents import Numbers
 from shardwright.steps.tokens.output import IDS, ColumnName, TokenColumns
 from shardwright.steps.tokens.prompts import mask_after, prompted
 from shardwright.steps.tokens.ragged import Ragged
-from shardwright.steps.tokens.tokenizer import Tokenizer
+from shardwright.steps.tokens.tokenizer import EngineChoice, Tokenizer
 
 if TYPE_CHECKING:
     from shardwright.steps.tokens.engine import Engine
@@ -46,6 +45,7 @@ class TokenizeSettings(Settings):
     """A column whose tokens go first, and are not learnt."""
     into: ColumnName = IDS
     """The column for the ids. With another than input_ids, a mask is `<into>_mask`."""
+    engine: EngineChoice = "auto"
 
 
 class Tokenize(Step):
@@ -71,7 +71,7 @@ class Tokenize(Step):
 
     def fingerprint(self) -> object:
         # These two count only where they are set, so that caches from before them stay valid.
-        settings = self._settings.model_dump(exclude={"tokenizer", "prompt", "into"})
+        settings = self._settings.model_dump(exclude={"tokenizer", "engine", "prompt", "into"})
         settings |= self._settings.model_dump(include={"prompt", "into"}, exclude_defaults=True)
         return [settings | {"split_special_tokens": self._split_special}, self._tokenizer.checksum]
 
@@ -95,8 +95,15 @@ class Tokenize(Step):
                 )
         return self._output.schema(schema, self._tokenizer.facts.dtype)
 
+    def start(self, context: StepContext) -> None:
+        self._encoder = self._tokenizer.encoder(context, self._settings.engine, self._split_special)
+
+    def finish(self, context: StepContext) -> Iterable[Batch]:
+        context.used("engine", self._encoder.name)
+        return ()
+
     def apply(self, batch: Batch, context: StepContext) -> Iterable[Batch]:
-        engine = self._tokenizer.engine(context.asset)
+        engine = self._encoder.reference
         columns = [_texts(batch.table[name]) for name in self._columns]
         usable = np.logical_and.reduce([texts.is_valid().to_numpy() for texts in columns])
         if not usable.all():
@@ -104,16 +111,13 @@ class Tokenize(Step):
         faults = {index: self._not_text(batch, index) for index in np.flatnonzero(~usable).tolist()}
         counts = Counter(special_token_spellings=sum(map(engine.spellings, columns)))
 
-        def encode(texts: pa.ChunkedArray) -> Ragged:
-            return self._encoded(texts, engine, context.tick)
-
         written = []
         if usable.any():
             prompts = None
             if self._settings.prompt is None:
-                rows = encode(columns[0])
+                rows = self._encoded(columns[0])
             else:
-                rows, prompts = prompted(columns[1], columns[0], encode)
+                rows, prompts = prompted(columns[1], columns[0], self._encoded)
                 cut = self._loses_its_answer(rows, prompts, engine)
                 faults |= dict.fromkeys(np.flatnonzero(usable)[cut].tolist(), self._nothing_to_learn())
                 usable[list(faults)] = False
@@ -129,18 +133,8 @@ class Tokenize(Step):
             return []
         return [self._output.written(batch.keep(usable), self._tokenizer.facts.dtype, written, context)]
 
-    def _encoded(self, texts: pa.ChunkedArray, engine: Engine, tick: Callable[[], None]) -> Ragged:
-        from shardwright.steps.tokens.engine import CALL_CHARACTERS
-
-        chunks = []
-        for start, stop in spans(row_bytes(pa.table({"text": texts})), CALL_CHARACTERS):
-            tick()
-            some = texts.slice(start, stop - start).to_pylist()
-            if len(some) == 1:
-                chunks.append(Ragged.of([engine.encode(some[0], tick, self._split_special)]))
-            else:
-                chunks.append(engine.encode_batch(some, self._split_special))
-        return Ragged.join(chunks)
+    def _encoded(self, texts: pa.ChunkedArray) -> Ragged:
+        return self._encoder.encode_all(texts.to_pylist())
 
     def _not_text(self, batch: Batch, index: int) -> str:
         values = ((name, to_values(batch.table[name].slice(index, 1))[0]) for name in self._columns)

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
 
 from shardwright.cache.blobs import blob_path
 from shardwright.errors import JobError
@@ -16,10 +18,21 @@ from shardwright.steps.tokens.files import read_tokenizer
 from shardwright.steps.tokens.vocabulary import Vocabulary, read_vocabulary
 
 if TYPE_CHECKING:
+    from shardwright.steps.base import StepContext
+    from shardwright.steps.tokens.encoder import Encoder
     from shardwright.steps.tokens.engine import Engine
+    from shardwright.steps.tokens.fast_engine import FastEngine
+
+EngineChoice = Annotated[
+    Literal["auto", "tokenizers"],
+    Field(description="auto takes fastokens where it gives the same ids. A change rebuilds nothing."),
+]
 
 _ENGINES_KEPT = 2
 _engines: dict[str, Engine] = {}
+_fast_engines: dict[str, FastEngine | None] = {}
+# The tokenizers on which the two engines have differed in this process.
+_differed: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,9 @@ class Tokenizer:
         if asset not in _engines:
             spec = read_asset(asset)
             if len(_engines) >= _ENGINES_KEPT:
-                del _engines[next(iter(_engines))]
+                oldest = next(iter(_engines))
+                del _engines[oldest]
+                _fast_engines.pop(oldest, None)
             try:
                 _engines[asset] = Engine(spec, self.facts.dtype)
             except MemoryError:
@@ -94,7 +109,36 @@ class Tokenizer:
                 raise JobError(f"the tokenizers library cannot load {self.name}: {error}") from None
         return _engines[asset]
 
+    def encoder(self, context: StepContext, choice: EngineChoice, split_special: bool = False) -> Encoder:
+        """For one shard."""
+        from shardwright.steps.tokens.encoder import Encoder
+
+        asset, reference = self.facts.asset, self.engine(context.asset)
+        fast = self._fast_engine(context.asset) if choice == "auto" else None
+        if fast and asset in _differed:
+            context.note(
+                f"{fast.name} gave other ids than {reference.name} on a sample, so these rows were "
+                "tokenized without it. Other shards passed their own samples. To be sure of all their rows, "
+                "set engine: tokenizers and build into a new output."
+            )
+            fast = None
+        return Encoder(reference, fast, split_special, context.tick, lambda: _differed.add(asset))
+
+    def _fast_engine(self, read_asset: Callable[[str], bytes]) -> FastEngine | None:
+        from shardwright.steps.tokens.fast_engine import FastEngine, is_tested_kind
+
+        asset = self.facts.asset
+        if asset not in _fast_engines:
+            spec = read_asset(asset)
+            try:
+                _fast_engines[asset] = FastEngine(spec, self.facts.dtype) if is_tested_kind(spec) else None
+            except (ValueError, ImportError):  # A cluster's workers may lack it.
+                _fast_engines[asset] = None
+        return _fast_engines[asset]
+
     def check(self) -> Engine:
+        from shardwright.steps.tokens.fast_engine import is_tested_kind
+
         engine = self.engine(self.assets().__getitem__)
         for token, number in engine.added.items():
             if self.vocabulary.ids.get(token) != number:
@@ -102,10 +146,11 @@ class Tokenizer:
                     f"the files of {self.name} and the tokenizers library disagree on the id of {token!r}. "
                     "Load and save the tokenizer with transformers, and give that folder."
                 )
-        if engine.is_slow:
+        if engine.is_slow and not is_tested_kind(self.vocabulary.spec):
             logging.getLogger("shardwright").warning(
-                "tokenizers %s is installed. Version 1.0 gives the same ids many times faster: "
+                "%s runs on %s. Version 1.0 gives the same ids many times faster: "
                 "pip install 'tokenizers>=1', in an environment without transformers, which holds it back.",
-                engine.version,
+                self.name,
+                engine.name,
             )
         return engine

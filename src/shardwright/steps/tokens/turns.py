@@ -3,7 +3,8 @@
 Few templates say so, and many write a turn differently once others follow it, so the text of the
 first messages is often no prefix of the whole. Instead, the template is watched while it loops
 over the messages. Each answer is then checked on a copy of the conversation with a tag in every
-message: the assistant's tags must lie inside the spans found, and all others outside.
+message: the assistant's tags must lie inside the spans found, and all others outside. Plain
+conversations need no copy, where it is known without one where each message's text stands.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any
 
 from shardwright.steps.tokens.content import ContentFitter
 from shardwright.steps.tokens.conversation import Message, Unusable, is_assistant
-from shardwright.steps.tokens.tagging import CONTENT_TAG, TaggedConversation, has_tag
+from shardwright.steps.tokens.tagging import CONTENT_TAG, TaggedConversation, content_spans, has_tag
 from shardwright.steps.tokens.template import Rendering, Span, Template
 
 Tick = Callable[[], None]
@@ -58,11 +59,21 @@ class TurnFinder:
     def find(self, messages: list[Message], tools: Any, learnt: Collection[int], tick: Tick) -> RenderedChat:
         """The spans of the assistant's messages with the indices `learnt`. Raises Unusable unless certain."""
         rendering = self.template.render(messages, tools)
-        tagged = TaggedConversation(self.template, messages, tools)
-        losses = tagged.unrendered(), tagged.drops_reasoning(learnt)
         marked = rendering.generated
         # A block inside a macro does not know where its text ends up.
-        if marked and all(rendering.text.startswith(text, at) for at, text in marked):
+        is_marked = marked and all(rendering.text.startswith(text, at) for at, text in marked)
+        if tools is None and (contents := content_spans(self.template, messages, rendering.text)):
+            if is_marked:
+                return RenderedChat(rendering.text, _learnt_blocks(rendering, messages, learnt), 0, False)
+            turns = self._trimmed(
+                self._by_loop(rendering, messages, None, tick), rendering.text, self._frame(None)
+            )
+            if turns and _hold_only_their_answers(turns, contents, messages):
+                return RenderedChat(rendering.text, [turns[index] for index in sorted(learnt)], 0, False)
+
+        tagged = TaggedConversation(self.template, messages, tools)
+        losses = tagged.unrendered(), tagged.drops_reasoning(learnt)
+        if is_marked:
             return RenderedChat(rendering.text, _learnt_blocks(rendering, messages, learnt), *losses)
 
         frame = self._frame(tools)
@@ -159,13 +170,15 @@ class TurnFinder:
         for index, (start, stop) in turns.items():
             # A template may write the system prompt along with the first message.
             reach = stop if index <= 1 else start
-            places = [
-                (text.find(header, start, min(stop, reach + len(header))), header) for header in frame.headers
+            found = [
+                (at, -len(header))
+                for header in frame.headers
+                if (at := text.find(header, start, min(stop, reach + len(header)))) >= 0
             ]
-            found = [(at, -len(header)) for at, header in places if at >= 0]
             if not found:
                 return None
-            begin = min(found)[0] - min(found)[1]
+            at, negative_length = min(found)
+            begin = at - negative_length
             said = text[begin:stop]
             if frame.trailer and said.endswith(frame.trailer):
                 said = said.removesuffix(frame.trailer)
@@ -177,6 +190,17 @@ class TurnFinder:
                 return None
             trimmed[index] = (begin, begin + len(said))
         return trimmed
+
+
+def _hold_only_their_answers(turns: Turns, contents: list[Span], messages: list[Message]) -> bool:
+    """`contents` are where each message's text stands, in order."""
+    last = len(contents) - 1
+    return len(turns) == sum(map(is_assistant, messages)) and all(
+        (contents[index - 1][1] if index else 0) <= start <= contents[index][0]
+        and contents[index][1] <= stop
+        and (index == last or stop <= contents[index + 1][0])
+        for index, (start, stop) in turns.items()
+    )
 
 
 def _learnt_blocks(rendering: Rendering, messages: list[Message], learnt: Collection[int]) -> list[Span]:
