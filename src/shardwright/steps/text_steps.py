@@ -21,15 +21,18 @@ def require_text(schema: pa.Schema, name: str, *, or_bytes: bool = False) -> Non
     """Raise StepError unless the column can be cast to `large_string`, or to `large_binary` if allowed."""
     require_columns(schema, [name])
     found = schema.field(name).type
-    held = found.value_type if pa.types.is_dictionary(found) else found
-    if held not in (pa.string(), pa.large_string(), pa.null()) and not (or_bytes and is_bytes(held)):
+    if _held(found) not in (pa.string(), pa.large_string(), pa.null()) and not (or_bytes and is_bytes(found)):
         raise StepError(
             f"the column {name!r} holds {type_name(found)}, not text. Name another with `column`."
         )
 
 
 def is_bytes(arrow: pa.DataType) -> bool:
-    return arrow in (pa.binary(), pa.large_binary())
+    return _held(arrow) in (pa.binary(), pa.large_binary())
+
+
+def _held(arrow: pa.DataType) -> pa.DataType:
+    return arrow.value_type if pa.types.is_dictionary(arrow) else arrow
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:

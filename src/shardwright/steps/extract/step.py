@@ -101,4 +101,4 @@ def _as_utf8(page: bytes) -> bytes:
 
     # As in a browser, a byte order mark outranks the page's `<meta>`.
     encoding = detect_encoding(page, max_len=len(page), from_html_meta=not page.startswith(BOM_UTF8))
-    return bytes_to_str(page, encoding, errors="replace").encode()
+    return bytes_to_str(page, encoding or "utf-8", errors="replace").encode()

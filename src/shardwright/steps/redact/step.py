@@ -62,7 +62,7 @@ class Redact(Step):
         return lambda texts: self._redact(pa.array(texts, pa.large_string()))[0].to_pylist()
 
     def _redact(self, texts: pa.Array) -> tuple[pa.Array, dict[str, int]]:
-        counts = {}
+        counts: dict[str, int] = {}
         for name in self._kinds:
             hinted = pc.match_substring_regex(texts, KINDS[name].hint).fill_null(False)
             results = [KINDS[name].replace(text) for text in texts.filter(hinted).to_pylist()]
