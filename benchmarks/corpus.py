@@ -9,7 +9,9 @@ import random
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -17,6 +19,7 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
+import real_text
 import zstandard
 from isal import igzip
 from timing import DATA
@@ -77,6 +80,51 @@ def jsonl(megabytes: float, files: int = 16, *, drifting: bool = False) -> Path:
                     file.write(next(lines))
 
     return _once(f"{'drifting' if drifting else 'jsonl'}-{megabytes:g}-{files}", write)
+
+
+def _documents(real: bool) -> Iterator[str]:
+    return real_text.documents() if real else (json.loads(line)["text"] for line in _lines(False))
+
+
+def _dealt(name: str, rows: Iterator[object], megabytes: float) -> Path:
+    """In 16 files. It is smaller if the rows run out."""
+
+    def write(folder: Path) -> None:
+        with ExitStack() as stack:
+            files = [stack.enter_context(open(folder / f"part-{n:06}.jsonl", "wb")) for n in range(16)]
+            left = megabytes * 1e6
+            for file, row in zip(cycle(files), rows):
+                left -= file.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
+                if left <= 0:
+                    break
+
+    return _once(f"{name}-{megabytes:g}", write)
+
+
+def real(megabytes: float) -> Path:
+    return _dealt("real", ({"text": text} for text in real_text.documents()), megabytes)
+
+
+def conversations(megabytes: float, *, real: bool) -> Path:
+    """Of one to four documents, each cut into a question and an answer four times as long."""
+
+    def rows() -> Iterator[object]:
+        documents = (text for text in _documents(real) if len(text) > 100)
+        for turns in cycle([1, 1, 2, 4]):
+            messages = [
+                {"role": role, "content": content.strip() or "?"}
+                for text in islice(documents, turns)
+                for role, content in (("user", text[: len(text) // 5]), ("assistant", text[len(text) // 5 :]))
+            ]
+            if not messages:
+                return
+            yield {"messages": messages}
+
+    return _dealt(f"{'real' if real else 'generated'}-chat", rows(), megabytes)
+
+
+def megabytes_in(folder: Path) -> float:
+    return round(sum(file.stat().st_size for file in folder.iterdir()) / 1e6, 1)
 
 
 def converted(megabytes: float, suffix: str, files: int = 16) -> Path:

@@ -9,8 +9,6 @@ import pyarrow.compute as pc
 import pyarrow.json
 import pyarrow.parquet
 
-END_TOKEN = 50256
-
 
 def _batches(files: Iterable[Path]) -> Iterator[pa.RecordBatch]:
     for file in files:
@@ -36,13 +34,13 @@ def of_rows(files: Iterable[Path]) -> list[int]:
 
 
 def of_tokens(files: Iterable[Path]) -> list[int]:
-    """The count and the sum of the ids, without the end tokens, which the bare loop does not add."""
-    counts = np.zeros(END_TOKEN + 1, np.int64)
+    """The count and the sum of the ids."""
+    count = total = 0
     for file in files:
         if file.suffix == ".arrow":
             arrays = (batch["input_ids"].flatten().to_numpy() for batch in _batches([file]))
         else:
             arrays = iter([np.fromfile(file, "u2")])
         for ids in arrays:
-            counts += np.bincount(ids, minlength=len(counts))
-    return [int(counts[:END_TOKEN].sum()), int(counts[:END_TOKEN] @ np.arange(END_TOKEN))]
+            count, total = count + len(ids), total + int(ids.sum(dtype=np.int64))
+    return [count, total]

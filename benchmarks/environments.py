@@ -24,13 +24,11 @@ def pip(name: str, *arguments: str) -> None:
 
 
 def main() -> None:
-    for name, packages in (("ours", [f"{ROOT}[s3]"]), ("peers", PEERS)):
+    for name, packages in (("ours", [f"{ROOT}[s3]", "transformers"]), ("peers", PEERS)):
         if not (BENCH / name / "ready").exists():
             venv.create(BENCH / name, with_pip=True)
             pip(name, TORCH)
             pip(name, *packages)
-            if name == "ours":
-                pip(name, "--no-deps", "--upgrade", "--target", str(BENCH / "tokenizers-0"), "tokenizers<1")
             (BENCH / name / "ready").touch()
     pip("ours", "--no-deps", "--force-reinstall", str(ROOT))
 

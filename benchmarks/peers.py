@@ -18,6 +18,7 @@ from steps import clean
 JOB, SOURCE, OUTPUT = sys.argv[1:4]
 FILES = sorted(glob.glob(f"{SOURCE}/part-*"))
 GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LENGTH, BATCH = 1024, 32
 
 
@@ -104,32 +105,32 @@ def datasets_tokens() -> Any:
     return rows.map(pack, batched=True, num_proc=2, remove_columns=rows.column_names)
 
 
+def prepare_tokenizer() -> None:
+    """datatrove runs a tokenizer.json as it is written, so it gets the one that transformers runs."""
+    from transformers import AutoTokenizer
+
+    AutoTokenizer.from_pretrained(os.environ["BENCH_TOKENIZER"]).save_pretrained(SOURCE)
+
+
 def datatrove_tokens() -> None:
     from datatrove.pipeline.tokens import DocumentTokenizer
 
-    options = {"eos_token": "<|endoftext|>", "shuffle_documents": False, "batch_size": 1000}
-    _datatrove(DocumentTokenizer(OUTPUT, tokenizer_name_or_path=GPT2, **options))
+    folder = os.environ["BENCH_TOKENIZER"]
+    with open(f"{folder}/tokenizer_config.json") as file:
+        options = {"eos_token": json.load(file)["eos_token"], "shuffle_documents": False, "batch_size": 1000}
+    _datatrove(DocumentTokenizer(OUTPUT, tokenizer_name_or_path=f"{folder}/tokenizer.json", **options))
 
 
-def _encode(files: list[str]) -> None:
-    import numpy as np
-    import pyarrow.json
-    import tokenizers
-    from huggingface_hub import hf_hub_download
+def datasets_chat() -> Any:
+    """It makes no mask, for which this template lacks the marks."""
+    from transformers import AutoTokenizer
 
-    tokenizers.set_max_threads(1)
-    engine = tokenizers.Tokenizer.from_file(hf_hub_download(GPT2, "tokenizer.json")).compile()
-    for file in files:
-        table = pyarrow.json.read_json(file, pyarrow.json.ReadOptions(use_threads=False))
-        with open(f"{OUTPUT}/{os.path.basename(file)}.bin", "wb") as tokens:
-            for texts in table["text"].chunks:
-                encoded = engine.encode_batch(texts.to_pylist())
-                tokens.write(np.concatenate([np.from_dlpack(one.ids_dlpack) for one in encoded]).astype("u2"))
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
 
+    def encode(rows: dict[str, list[Any]]) -> dict[str, list[list[int]]]:
+        return {"input_ids": tokenizer.apply_chat_template(rows["messages"])["input_ids"]}
 
-def bare_tokens() -> None:
-    with ProcessPoolExecutor(2) as pool:
-        list(pool.map(_encode, [FILES[::2], FILES[1::2]]))
+    return datasets_load().map(encode, batched=True, num_proc=2, remove_columns="messages")
 
 
 def datatrove_signatures() -> None:

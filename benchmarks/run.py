@@ -21,11 +21,13 @@ sys.path.append(str(HERE.parent / "tests"))
 from support import services
 
 GPT2 = "openai-community/gpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
 MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
 NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
 ONE_WORKER = {"name": "shardwright, 1 worker", "workers": 1}
-OLD_ENGINE = {"name": "shardwright, tokenizers 0.x", "PYTHONPATH": str(BENCH / "tokenizers-0")}
+# Shrinks the inputs of the suites `tokens` and `chat`.
+SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 
 SUITES: dict[str, Callable[[], None]] = {}
 
@@ -80,19 +82,40 @@ def transform() -> None:
     side_by_side("Filter and map", 5000, ours(source, *MAP), *peers)
 
 
+def direct(tool: Tool) -> Tool:
+    return replace(tool, name=f"{tool.name} --direct", command=[*tool.command, "--direct"])
+
+
+def beside_a_slow_peer(title: str, steps: Sequence[object], large: Path, slow: Tool) -> None:
+    """The peer gets a smaller input, on which our ids are compared with its own."""
+    [ours_on_small] = measure(direct(ours(slow.source, *steps)), digest=digests.of_tokens, repeats=1)
+    timings = measure(direct(ours(large, *steps)), ours(large, *steps), slow, digest=digests.of_tokens)
+    agree(*timings[:2])
+    agree(ours_on_small, timings[2])
+    table(title, timings, [corpus.megabytes_in(source) for source in (large, large, slow.source)])
+
+
 @suite
 def tokens() -> None:
-    large, small = corpus.jsonl(1000), corpus.jsonl(100)
-    fast = [ours(large, *TOKENS), ours(large, *TOKENS, **ONE_WORKER), peer("bare_tokens", large)]
-    slow = [
-        ours(small, *TOKENS, **OLD_ENGINE),
-        peer("datasets_tokens", small),
-        peer("datatrove_tokens", small),
-    ]
-    groups = [measure(*tools, digest=digests.of_tokens) for tools in (fast, slow)]
-    for timings in groups:
+    for name in (GPT2, SMOL):
+        saved = DATA / "tokenizers" / name
+        measure(replace(peer("prepare_tokenizer", saved), environment={"BENCH_TOKENIZER": name}), repeats=1)
+        steps = [{"tokenize": {"tokenizer": name}}, TOKENS[1]]
+        for kind, make in (("generated", corpus.jsonl), ("real", corpus.real)):
+            slow = peer("datatrove_tokens", make(50 * SCALE))
+            slow.environment["BENCH_TOKENIZER"] = str(saved)
+            beside_a_slow_peer(f"Tokenize and pack: {name}, {kind} text", steps, make(1000 * SCALE), slow)
+
+
+@suite
+def chat() -> None:
+    """Both get the same input, since the peer takes seconds to start."""
+    for kind in ("generated", "real"):
+        source = corpus.conversations(150 * SCALE, real=kind == "real")
+        flow = ours(source, {"chat": {"tokenizer": SMOL}})
+        timings = measure(direct(flow), flow, peer("datasets_chat", source), digest=digests.of_tokens)
         agree(*timings)
-    table("Tokenize and pack", groups[0] + groups[1], [1000] * 3 + [100] * 3)
+        table(f"Chat: {kind} text", timings, [corpus.megabytes_in(source)] * 3)
 
 
 @suite
@@ -185,9 +208,7 @@ def rerun() -> None:
 @suite
 def fixed() -> None:
     line = corpus.jsonl(0.000001, 1)
-    direct = ours(line, name="shardwright --direct")
-    direct.command = [*direct.command, "--direct"]
-    tools = [direct, ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)]
+    tools = [direct(ours(line)), ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)]
     table("A job of one line", measure(*tools), [1] * 4, "rows")
     counts = [200, 1000, 10_000]  # Up to 200, each has a task run of its own.
     timings = measure(*(ours(corpus.jsonl(count / 1000, count)) for count in counts))

@@ -52,7 +52,8 @@ class Encoder:
 
     def encode_all(self, texts: list[str]) -> Ragged:
         """For one or more texts of any length."""
-        sizes = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+        # Outside ASCII, a character may be several tokens.
+        sizes = np.array([len(text) * (1 if text.isascii() else 3) + 1 for text in texts], np.int64)
         return Ragged.join(
             [
                 Ragged.of([self.encode(texts[start])]) if stop - start == 1 else self._call(texts[start:stop])
