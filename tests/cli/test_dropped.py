@@ -114,7 +114,8 @@ def test_row_of_an_archive_is_placed_in_its_member(cli):
     ]
 
 
-def test_users_text_stays_text(cli):
+def test_users_text_stays_text(cli, monkeypatch):
+    monkeypatch.setattr("shardwright.steps.sql._REASONS", ["</summary><script>reason</script>", ""])
     rows = [{"id": n, HOSTILE: f"</dd><script>{n}</script>\x1b[2J\u202e"} for n in range(4)]
     write_jsonl(f"data/{HOSTILE}.jsonl", rows)
     step = {"filter": {"where": "id > 1 or '</code><script>' = ''", "name": f"<iframe>{HOSTILE}"}}
@@ -125,6 +126,7 @@ def test_users_text_stays_text(cli):
     assert not page.attributes & {"src", "onerror"}
     for text in (f"data/{HOSTILE}.jsonl, line 1", f"<iframe>{HOSTILE}", "<script>0</", "<script>3</"):
         assert text in page.text
+    assert "</summary><script>reason</script>" in page.text
     assert not {"\x1b", "\u202e"} & {*page.text, *cli("dropped", "cache").out}
 
 

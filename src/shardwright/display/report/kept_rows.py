@@ -17,11 +17,14 @@ from shardwright.steps.tokens.output import IDS
 
 _EXAMPLES = 6
 _MOST_CHARTS = 6
+_LABEL = 12
 
 
 def length_histograms(sample: pa.Table) -> list[Histogram]:
-    """Of the longest columns, unless all their values are as long."""
-    varying = [(name, found) for name, found in lengths_of(sample).items() if found.min() < found.max()]
+    """Of the longest columns, unless all their values are as long, or as short as labels."""
+    varying = [
+        (name, found) for name, found in lengths_of(sample).items() if found.max() > max(found.min(), _LABEL)
+    ]
     histograms = []
     for name, lengths in sorted(varying, key=lambda pair: -int(pair[1].sum()))[:_MOST_CHARTS]:
         unit = "tokens" if name == IDS else "items" if is_list(sample[name].type) else "characters"
