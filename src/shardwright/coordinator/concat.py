@@ -19,6 +19,7 @@ from shardwright.coordinator.media_features import media_features
 from shardwright.coordinator.notes import condense
 from shardwright.coordinator.source_counts import count_by_source
 from shardwright.shard.records import Record
+from shardwright.steps.base import GlobalFilter
 
 
 def concat(builder: Builder) -> Manifest:
@@ -98,6 +99,8 @@ def _step_reports(builder: Builder) -> list[StepReport]:
     for index, (step, total) in enumerate(zip(plan.steps, totals, strict=True)):
         change = total.rows_out + total.rejected - total.rows_in
         total.added, total.dropped = (change, 0) if step.reshapes else (total.added, total.added - change)
+        if isinstance(step, GlobalFilter):  # So too for the shards of a release that stored no reasons.
+            reasons[index][step.reason] = total.dropped
         total.reasons = by_count(+reasons[index])
         used = {what: ", ".join(sorted(names)) for what, names in total.details.items()}
         total.details = step.details(total) | used | builder.details.get(index, {})
