@@ -148,9 +148,10 @@ def test_every_planted_question_is_found_among_many_and_no_other_text():
 
 def test_hits_are_counted_for_each_file_and_the_dropped_row_names_its_example():
     almost = TRAIN.replace("snow", "rain")
-    write_jsonl("evals/a_b.jsonl", [{"question": q, "answer": CLEAN} for q in (almost, TRAIN, "Too short")])
-    write_jsonl("evals/b.jsonl", [{"choices": ["no", BAKER]}, {"choices": [almost]}])
-    write_jsonl("evals/c.jsonl", [{"question": SHORT}])
+    write_jsonl("evals/test.jsonl", [{"question": q, "answer": CLEAN} for q in (almost, TRAIN, "Too short")])
+    write_jsonl("evals/test_b.jsonl", [{"choices": ["no", BAKER]}, {"choices": [almost]}])
+    write_jsonl("evals/val.jsonl", [{"question": SHORT}])
+    Path("evals/notes.pdf").write_bytes(b"%PDF")
     result = build(
         job([CLEAN, BAKER, None, f"{TRAIN}. {TRAIN}", ""], "evals", columns=["question", "choices"])
     )
@@ -158,14 +159,16 @@ def test_hits_are_counted_for_each_file_and_the_dropped_row_names_its_example():
     [step] = result.report.steps
     assert step.reasons == {"contaminated": 2} and not step.counts
     assert [tuple(line.values()) for line in step.details["table"]] == [
-        ("evals/a_b.jsonl", 3, 1),
-        ("evals/b.jsonl", 2, 2),
-        ("evals/c.jsonl", 1, 0),
+        ("evals/test.jsonl", 3, 1),
+        ("evals/test_b.jsonl", 2, 2),
+        ("evals/val.jsonl", 1, 0),
     ]
     details = details_of(result)
-    assert details[2].startswith("evals/b.jsonl, line 1: Zoë’s bakery on")
-    assert details[4].startswith("evals/a_b.jsonl, line 2: A slow train")
-    assert any("1 example in evals/a_b.jsonl cannot be looked for" in note for note in result.notes)
+    assert details[2].startswith("evals/test_b.jsonl, line 1: Zoë’s bakery on")
+    assert details[4].startswith("evals/test.jsonl, line 2: A slow train")
+    left_out, short = result.notes
+    assert "against: left out evals/notes.pdf" in left_out
+    assert "1 example in evals/test.jsonl cannot be looked for" in short
 
 
 def test_index_is_built_once_and_again_only_when_the_examples_change(monkeypatch):

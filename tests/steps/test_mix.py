@@ -15,6 +15,7 @@ from shardwright.coordinator.preview import preview
 from shardwright.display.summary import run_summary
 from shardwright.job.loading import load_job
 from shardwright.steps.mix import budgets, choice
+from shardwright.steps.tokens.pack import Pack
 from support.jobs import PicklingExecutor, build, rows_of, write_jsonl
 
 LONGEST = 30
@@ -136,6 +137,13 @@ def test_pack_gets_every_repeat():
         line["tokens_taken"] for line in result.report.steps[0].details["table"]
     )
     assert result.report.sources[1].tokens == 4 * tokens(BOOKS)
+
+
+def test_whole_passes_over_the_same_rows_run_later_steps_once(monkeypatch):
+    given, apply = [], Pack.apply
+    monkeypatch.setattr(Pack, "apply", lambda *call: given.append(len(call[1])) or apply(*call))
+    build(two_sources({"web": 0, "books": 50 * tokens(BOOKS)}, after=[{"pack": {"length": tokens(BOOKS)}}]))
+    assert tokens(rows_of("out")) == 50 * tokens(BOOKS) and sum(given) <= 2 * len(BOOKS)
 
 
 def test_mix_in_a_sources_own_steps_repeats_within_that_source():

@@ -71,7 +71,9 @@ class Builder:
         for step, listing, place in self.plan.references:
             record = self.dispatcher.make_index(step, listing.files, place)
             step.index = record.result
-            self.notes += [*listing.notes, *((step.reference_key, note) for note in record.notes)]
+            # The listing's own notes are about splits and columns, which mean nothing here.
+            left_out = [f"left out {name} ({why})" for name, why in listing.left_out.items()]
+            self.notes += [(step.reference_key, note) for note in [*left_out, *record.notes]]
 
     def run_stage(self, stage: Stage) -> None:
         """Give each shard its record of this stage. The stages must be run in the plan's order."""
@@ -263,7 +265,10 @@ class Builder:
     def _build_units(self, stage: Stage) -> Rounds:
         inventory = self.dispatcher.inventory
         self._monitor.begin("looking for finished shards")
-        open_units = [unit for unit in self.units if unit.record is None]
+        # Passes over the same rows are the same work, which is done once.
+        first_with_key = {unit.key: unit for unit in reversed(self.units)}
+        distinct = [u for u in self.units if not u.shard.original or first_with_key[u.key] is u]
+        open_units = [unit for unit in distinct if unit.record is None]
         found = inventory.find([unit.key for unit in open_units], [unit.released_key for unit in open_units])
         for unit, record in zip(open_units, found, strict=True):
             unit.record = record
@@ -275,14 +280,15 @@ class Builder:
         if self._max_rows is None:
             self._find_checkpoints(stage, open_units)
 
-        groups = [(self.units, self.shards)]
+        groups = [(distinct, self.shards)]
         if stage.follows_sources:  # Each source has types of its own.
-            by_source = (list(units) for _, units in groupby(self.units, lambda unit: unit.shard.source))
+            by_source = (list(units) for _, units in groupby(distinct, lambda unit: unit.shard.source))
             groups = [(units, [unit.shard for unit in units]) for units in by_source]
         settlings = [Settling(stage, units, shards, self.dispatcher) for units, shards in groups]
         yield from together([settling.rounds() for settling in settlings])
         self._keys_with_rejects += keys_with_rejects(self.units)
         for unit in self.units:
+            unit.record = unit.record or first_with_key[unit.key].record
             assert unit.record is not None
             unit.shard.records.append(unit.record)
             if unit.record.key:
@@ -315,7 +321,7 @@ class Builder:
         for name, column in table.fields.items():
             if name not in self.json_causes and column_type(column) == JSON:
                 number, line = divmod(first_json_line(column), UNIT_STRIDE)
-                self.json_causes[name] = self.units[number].shard, line
+                self.json_causes[name] = units[number].shard, line
 
     def _carry_over(self, stage: Stage, index: int, step: CarryOverStep) -> Rounds:
         if stage.follows_sources:
