@@ -153,6 +153,13 @@ def test_new_set_of_rules_needs_only_its_measure():
     assert (found.reasons.to_pylist(), found.explain(1)) == ([None, "shouting"], "exclamation marks: 2")
 
 
+def test_spelling_out_the_defaults_builds_nothing_again(tmp_path):
+    job = job_of(tmp_path, [[{"text": GOOD}]], [{"quality": "fineweb"}])
+    build(job)
+    settings = {"rules": list(RULE_SETS), "thresholds": {"gopher_short_doc": 50, "max_word_length": 1000}}
+    assert build(job | {"steps": [{"quality": settings}]}).shards["built"] == 0
+
+
 def test_another_threshold_builds_again(tmp_path):
     job = job_of(tmp_path, [[{"body": GOOD}, {"body": GOOD + "\nSee the {map} here."}]])
     for thresholds, rows in (({}, 1), ({"curly_bracket": 1}, 2)):

@@ -29,11 +29,15 @@ def _read_off(value: object) -> object:
 
 
 def _threshold_field(rule: QualityRule) -> tuple[object, object]:
-    number = Annotated[float, Field(ge=0, le=1 if isinstance(rule.threshold, float) else None)]
+    number = Annotated[
+        float, Field(ge=0, le=1 if isinstance(rule.threshold, float) else None, allow_inf_nan=False)
+    ]
     threshold = Annotated[
         number | None, BeforeValidator(_read_off, json_schema_input_type=number | Literal[False] | None)
     ]
-    return threshold, Field(rule.threshold, description=f"Drops a text {rule.drops} this: {rule.measure}.")
+    return threshold, Field(
+        float(rule.threshold), description=f"Drops a text {rule.drops} this: {rule.measure}."
+    )
 
 
 def _fields(rule_set: RuleSet) -> dict[str, Any]:
@@ -80,7 +84,10 @@ class QualitySettings(Settings):
 
     @property
     def limits(self) -> Limits:
-        return dict(self.thresholds)
+        """Of the sets in use alone, so that a set added to the package changes no job's fingerprint."""
+        return {
+            name: getattr(self.thresholds, name) for each in self.rules for name in _fields(RULE_SETS[each])
+        }
 
     @model_validator(mode="after")
     def _thresholds_are_used(self) -> Self:
