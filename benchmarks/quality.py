@@ -122,7 +122,7 @@ def peak_memory(folder: Path, texts: Sequence[str], copies: int) -> float:
     )
     command = [sys.executable, "-P", "-m", "shardwright", "run", source.with_suffix(".yaml")]
     peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=sys.stderr) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max([peak, *map(_peak_memory, psutil.Process(process.pid).children(recursive=True))])

@@ -31,9 +31,9 @@ def _ngram_lengths(texts: Texts) -> Values:
 
     words, lengths = texts.words, np.zeros((max(_DUPLICATED) + 1, len(texts)), np.int64)
     most = words.counts.max() + 1
-    room = [np.empty(most, dtype) for dtype in ("u8", "u8", "i8", "i4")]
-    slots = np.empty(most * SLOTS_PER_WORD, np.int32)
-    measure_ngrams(words.hashes, words.shifts, words.lengths, words.edges, max(_TOP), *room, slots, lengths)
+    spaced, unspaced, offsets, counts = (np.empty(most, dtype) for dtype in ("u8", "u8", "i8", "i4"))
+    room = spaced, unspaced, offsets, counts, np.empty(most * SLOTS_PER_WORD, np.int32)
+    measure_ngrams(words.hashes, words.shifts, words.lengths, words.edges, max(_TOP), *room, lengths)
     return lengths
 
 
