@@ -12,6 +12,7 @@ PEERS = [
     "transformers",
     "datatrove[io,processing]",
     "spacy",
+    "xxhash<4",  # For datatrove's decontamination.
     "polars",
     "duckdb",
     "litdata",
