@@ -25,7 +25,7 @@ def pip(name: str, *arguments: str) -> None:
 
 
 def main() -> None:
-    for name, packages in (("ours", [f"{ROOT}[s3]", "transformers"]), ("peers", PEERS)):
+    for name, packages in (("ours", [f"{ROOT}[s3,web]", "transformers"]), ("peers", PEERS)):
         if not (BENCH / name / "ready").exists():
             venv.create(BENCH / name, with_pip=True)
             pip(name, TORCH)
