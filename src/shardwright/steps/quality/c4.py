@@ -77,8 +77,8 @@ def _earlier_in_text(lines: Segments, flags: Flags) -> Values:
 
 C4 = RuleSet(
     [
-        QualityRule("lorem_ipsum", "above", 0, "lines with lorem ipsum", high=10),
-        QualityRule("curly_bracket", "above", 0, "lines with a curly bracket", high=10),
+        QualityRule("lorem_ipsum", "above", 0, "lines with lorem ipsum", high=50),
+        QualityRule("curly_bracket", "above", 0, "lines with a curly bracket", high=50),
         QualityRule("too_few_sentences", "below", 5, "sentences in the lines that stay", high=10_000),
     ],
     _measure,

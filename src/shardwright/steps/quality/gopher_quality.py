@@ -39,7 +39,7 @@ GOPHER_QUALITY = RuleSet(
         QualityRule("gopher_too_many_bullets", "above", 0.9, "share of lines that start with a bullet"),
         QualityRule("gopher_too_many_end_ellipsis", "above", 0.3, "share of lines that end in an ellipsis"),
         QualityRule("gopher_below_alpha_threshold", "below", 0.8, "share of words with a letter"),
-        QualityRule("gopher_enough_stop_words", "below", 2, "distinct stop words", high=10),
+        QualityRule("gopher_enough_stop_words", "below", 2, "distinct stop words", high=50),
     ],
     _measure,
 )

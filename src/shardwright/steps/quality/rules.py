@@ -23,14 +23,14 @@ class QualityRule:
     threshold: float
     # What is measured, for people.
     measure: str
-    # Where its histogram ends. From 50 on, the scale is logarithmic.
+    # Where its histogram ends. 50 gives each whole number a bin; above that, the scale is logarithmic.
     high: float = 1
 
     def fails(self, values: Values, threshold: float) -> Flags:
         return values > threshold if self.drops == "above" else values < threshold
 
     def as_measure(self, name: str, threshold: float | None) -> Measure:
-        log = self.high >= 50
+        log = self.high > 50
         minimum, maximum = (None, threshold) if self.drops == "above" else (threshold, None)
         return Measure(name, int(log), self.high, log, minimum, maximum, self.measure.capitalize())
 
