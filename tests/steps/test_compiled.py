@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 KERNEL = """
 from shardwright.steps.compiled import kernel
@@ -10,7 +12,7 @@ from shardwright.steps.compiled import kernel
 def double(number):
     return 2 * number
 """
-# Its first tick comes while it compiles, or while it waits for another. It stays there until it is told.
+# Its first tick comes while it waits for another, or else while it compiles. It stays there until it is told.
 LOADER = """
 import sys
 from functools import cache
@@ -22,12 +24,21 @@ print(double(21), "loaded" if double.stats.cache_hits else "compiled")
 """
 
 
-def test_second_process_waits_for_the_one_that_compiles_and_loads_its_code(tmp_path):
+def test_second_process_waits_for_the_one_that_compiles_and_loads_its_code(tmp_path, monkeypatch):
+    from shardwright.steps.compiled import load_kernels
+
     (tmp_path / "toy_kernel.py").write_text(KERNEL)
+    monkeypatch.syspath_prepend(tmp_path)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": tmp_path}
-    with subprocess.Popen([sys.executable, "-c", LOADER], **pipes) as first:
-        assert first.stdout.readline() == "ticked\n"
-        with subprocess.Popen([sys.executable, "-c", LOADER], **pipes) as second:
-            assert second.stdout.readline() == "ticked\n"
-            assert first.communicate("\n")[0] == "42 compiled\n"
-            assert second.communicate("\n")[0] == "42 loaded\n"
+
+    @cache
+    def second():
+        process = stack.enter_context(subprocess.Popen([sys.executable, "-c", LOADER], **pipes))
+        assert process.stdout.readline() == "ticked\n"
+        return process
+
+    with ExitStack() as stack:
+        # The first tick starts it, in the middle of compiling.
+        load_kernels("toy_kernel", second)
+        assert second.cache_info().currsize
+        assert second().communicate("\n")[0] == "42 loaded\n"

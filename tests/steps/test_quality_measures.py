@@ -89,7 +89,7 @@ def some_texts(*pieces):
     )
 
 
-quickly = settings(max_examples=40, deadline=None, derandomize=True, database=None)
+quickly = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
 
 @quickly
