@@ -47,6 +47,34 @@ def duckdb_load() -> None:
     duckdb.read_json(f"{SOURCE}/part-*").write_parquet(f"{OUTPUT}/rows.parquet", compression="uncompressed")
 
 
+def _daft_rows() -> Any:
+    os.environ["DO_NOT_TRACK"] = "1"  # Or the import reports itself to a server.
+    import daft
+
+    daft.set_runner_native(2)
+    return daft.read_json(FILES)
+
+
+def daft_load() -> None:
+    _daft_rows().write_parquet(OUTPUT, compression="uncompressed")
+
+
+def daft_map() -> None:
+    rows = _daft_rows()
+    import daft
+
+    types = {"text": daft.DataType.string(), "len": daft.DataType.int64()}
+
+    @daft.func.batch(return_dtype=daft.DataType.struct(types), unnest=True, batch_size=1000)
+    def cleaned(texts: Any) -> Any:
+        import pyarrow
+
+        return pyarrow.record_batch(clean({"text": texts.to_pylist()})).to_struct_array()
+
+    kept = rows.where(rows["score"] > 0.2).select("id", "url", "score", cleaned(rows["text"]))
+    kept.write_parquet(OUTPUT, compression="uncompressed")
+
+
 def _convert(file: str) -> None:
     import pyarrow.json
 

@@ -26,7 +26,7 @@ TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
 MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
 NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
 ONE_WORKER = {"name": "shardwright, 1 worker", "workers": 1}
-# Shrinks the inputs of the suites `tokens` and `chat`.
+# Shrinks the inputs of the suites `load`, `transform`, `formats`, `s3`, `tokens` and `chat`.
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 
 SUITES: dict[str, Callable[[], None]] = {}
@@ -58,8 +58,8 @@ def table(title: str, timings: Sequence[Timing], sizes: Sequence[float], unit: s
     sys.stdout.flush()
 
 
-def side_by_side(title: str, megabytes: float, *tools: Tool) -> None:
-    timings = measure(*tools, digest=digests.of_rows)
+def side_by_side(title: str, megabytes: float, flow: Tool, *others: Tool) -> None:
+    timings = measure(direct(flow), flow, *others, digest=digests.of_rows)
     done = [timing for timing in timings if not timing.failure]
     agree(*done)
     table(title, done, [megabytes] * len(done))
@@ -70,16 +70,16 @@ def side_by_side(title: str, megabytes: float, *tools: Tool) -> None:
 
 @suite
 def load() -> None:
-    source = corpus.jsonl(5000)
-    peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "duckdb", "bare")]
-    side_by_side("Load JSONL", 5000, ours(source), ours(source, **NO_SERVER), *peers)
+    source = corpus.jsonl(size := 5000 * SCALE)
+    peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "duckdb", "daft", "bare")]
+    side_by_side("Load JSONL", size, ours(source), ours(source, **NO_SERVER), *peers)
 
 
 @suite
 def transform() -> None:
-    source = corpus.jsonl(5000)
-    peers = [peer(f"{name}_map", source) for name in ("datasets", "datatrove")]
-    side_by_side("Filter and map", 5000, ours(source, *MAP), *peers)
+    source = corpus.jsonl(size := 5000 * SCALE)
+    peers = [peer(f"{name}_map", source) for name in ("datasets", "datatrove", "daft")]
+    side_by_side("Filter and map", size, ours(source, *MAP), *peers)
 
 
 def direct(tool: Tool) -> Tool:
@@ -227,10 +227,11 @@ def growth() -> None:
 
 @suite
 def formats() -> None:
+    size = 2000 * SCALE
     for suffix in ("jsonl.gz", "jsonl.zst", "parquet", "csv", "drifting JSON"):
-        source = corpus.jsonl(2000, drifting=True) if " " in suffix else corpus.converted(2000, suffix)
+        source = corpus.jsonl(size, drifting=True) if " " in suffix else corpus.converted(size, suffix)
         datasets = replace(peer("datasets_load", source), may_fail=" " in suffix)
-        side_by_side(f"Load {suffix}", 2000, ours(source), datasets)
+        side_by_side(f"Load {suffix}", size, ours(source), datasets)
 
 
 @suite
@@ -244,13 +245,13 @@ def s3() -> None:
         options = services.s3_options(endpoint)
         os.environ["BENCH_S3"] = json.dumps(options)
         (filesystem := s3fs.S3FileSystem(**options)).mkdir("bench")
-        for file in corpus.jsonl(1000).iterdir():
+        for file in corpus.jsonl(size := 1000 * SCALE).iterdir():
             filesystem.put_file(str(file), f"bench/raw/{file.name}")
         source = {"paths": "s3://bench/raw", "storage_options": options}
         # Offline, `datasets` refuses every URL. Its one other request counts the download.
         online = {"HF_DATASETS_OFFLINE": "", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
         datasets = replace(peer("datasets_load", "s3://bench/raw"), environment=online)
-        side_by_side("Load JSONL from S3", 1000, ours(source), datasets)
+        side_by_side("Load JSONL from S3", size, ours(source), datasets)
 
 
 @suite
@@ -276,7 +277,7 @@ def scale() -> None:
 
 
 def main(names: Sequence[str]) -> None:
-    (BENCH / "jobs").mkdir(exist_ok=True)
+    (BENCH / "jobs").mkdir(parents=True, exist_ok=True)
     os.environ.update(
         PREFECT_HOME=str(BENCH / "prefect"),
         AWS_EC2_METADATA_DISABLED="true",

@@ -25,6 +25,7 @@ BENCH = HERE.parent / ".bench"
 # A RAM disk here keeps a slow disk out of the figures.
 DATA = Path(os.environ.get("BENCH_DATA") or BENCH)
 OUTPUT = DATA / "output"
+PEERS = Path(os.environ.get("BENCH_PEERS") or BENCH / "peers")
 REPEATS = int(os.environ.get("BENCH_REPEATS", "3"))
 
 Digest = Callable[[Iterable[Path]], list[int]]
@@ -85,7 +86,7 @@ def ours(
 
 def peer(job: str, source: object) -> Tool:
     name = job.partition("_")[0]
-    python = BENCH / ("ours" if name in ("bare", "shardwright") else "peers") / "bin/python"
+    python = sys.executable if name in ("bare", "shardwright") else PEERS / "bin/python"
     return Tool(
         "bare loop" if name == "bare" else name, [python, HERE / "peers.py", job, source, OUTPUT], {}, source
     )
