@@ -8,20 +8,24 @@ from __future__ import annotations
 
 import marshal
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardwright.columns.convert import Column, from_values, to_columns, to_values
+from shardwright.columns.convert import Column, from_values, to_values
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_values
 from shardwright.columns.shape import JSON, Shape
 from shardwright.columns.tensors import as_numpy, library_of, without_tensors
 from shardwright.steps.user.call import WrongReturn
+from shardwright.steps.user.named_keys import named_keys
 
 Values: TypeAlias = list[Any] | Column
+# Stands for each value of a column that the function cannot see.
+_UNSEEN = object()
 
 
 def named_columns(batch: Any) -> dict[Any, Any]:
@@ -80,13 +84,26 @@ class GivenBatch:
 
 
 class PythonBatch(GivenBatch):
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table, seen: Container[str] | None = None) -> None:
+        """Only the columns in `seen` are converted, and JSON ones, which a map may give another type."""
         super().__init__(table)
-        self._given = to_columns(table)
+        self._unseen = {
+            field.name: table[field.name]
+            for field in table.schema
+            if seen is not None and field.name not in seen and field.type != JSON
+        }
+        self._given = {
+            name: [_UNSEEN] * table.num_rows if name in self._unseen else to_values(table[name])
+            for name in table.schema.names
+        }
         self.argument = {name: list(values) for name, values in self._given.items()}
 
     def narrow(self, kept: NDArray[np.int64]) -> None:
         """Expect only these rows back."""
+        self._narrow_given(kept)
+        self._unseen = {name: self._table[name] for name in self._unseen}
+
+    def _narrow_given(self, kept: NDArray[np.int64]) -> None:
         self._table = self._table.take(kept)
         self._given = {name: [values[index] for index in kept] for name, values in self._given.items()}
 
@@ -99,7 +116,7 @@ class PythonBatch(GivenBatch):
                 return None
             rows = {id(value): row for row, value in enumerate(given) if not _is_shared(value)}
             if rows.keys() >= set(map(id, values)):
-                self.narrow(found := np.array([rows[id(value)] for value in values], np.int64))
+                self._narrow_given(found := np.array([rows[id(value)] for value in values], np.int64))
                 return found
         return None
 
@@ -108,6 +125,13 @@ class PythonBatch(GivenBatch):
         if name not in self._given or not isinstance(values, list):
             return values
         original = self._table[name]
+        if name in self._unseen:
+            left = sum(map(operator.is_, values, repeat(_UNSEEN)))
+            if left == len(self._unseen[name]) == len(values):
+                return self._unseen[name]
+            given = self._given[name] = to_values(original)
+            if left:
+                values = [old if new is _UNSEEN else new for old, new in zip(given, values, strict=True)]
         if original.type == JSON:
             return _from_json(values)
         if len(values) != len(original) or not self._same(name, values):
@@ -210,10 +234,15 @@ class PandasBatch(GivenBatch):
         return _from_json(values) if original[name].type == JSON and isinstance(values, list) else values
 
 
-FORMATS: dict[str, type[GivenBatch]] = {
-    "python": PythonBatch,
+_FORMATS: dict[str, type[GivenBatch]] = {
     "numpy": NumpyBatch,
     "arrow": GivenBatch,
     "polars": PolarsBatch,
     "pandas": PandasBatch,
 }
+
+
+def batch_for(function: Callable[[Any], Any], table: pa.Table, format_name: str) -> GivenBatch:
+    if format_name == "python":
+        return PythonBatch(table, named_keys(function))
+    return _FORMATS[format_name](table)

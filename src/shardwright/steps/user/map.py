@@ -21,7 +21,8 @@ from shardwright.errors import DataError
 from shardwright.job.steps import Names
 from shardwright.steps.base import Batch, StepContext, require_columns
 from shardwright.steps.user.call import CallContext, UserCall, WrongReturn
-from shardwright.steps.user.formats import FORMATS, PythonBatch, Values, named_columns
+from shardwright.steps.user.formats import PythonBatch, Values, batch_for, named_columns
+from shardwright.steps.user.named_keys import named_keys
 from shardwright.steps.user.settings import CallSettings
 
 _EMPTY_RESULTS = "batches_left_unchanged"
@@ -88,7 +89,7 @@ class Map(UserCall):
         return argument
 
     def _map_batch(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
-        given = FORMATS[self._format](batch.table)
+        given = batch_for(self._function, batch.table, self._format)
         returned = self._call_batch(given.argument, len(batch))
         added = None if returned is None or returned is given.argument else named_columns(returned)
         updated = self._updated(named_columns(given.argument), added)
@@ -121,7 +122,7 @@ class Map(UserCall):
         return columns, batch.lines if rows == len(batch) else np.full(rows, batch.lines.min())
 
     def _map_rows(self, batch: Batch, context: CallContext) -> tuple[dict[str, Values], Lines]:
-        given = PythonBatch(batch.table)
+        given = PythonBatch(batch.table, named_keys(self._function))
         results = self._call_rows(batch, context, self._map_row, transposed(given.argument, len(batch)))
         kept = np.fromiter(results, np.int64, len(results))
         if len(kept) < len(batch):
