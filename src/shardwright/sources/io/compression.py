@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -17,38 +18,11 @@ _MAGIC = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
 _ADVICE = "Download or write it again."
-# zstandard cannot limit a call's output, and a byte decompresses to 32 KiB at most.
-_ZSTD_FEED = 4096
-_ZSTD_WINDOW = 1 << 31
+_ZSTD_WINDOW_LOG = 31
 
 
 def find_compression(head: bytes) -> str | None:
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
-
-
-class _Zstd:
-    """One frame, behind the interface of the standard library's decompressors."""
-
-    def __init__(self, context: Any) -> None:
-        self._frame = context.decompressobj()
-        self._input = memoryview(b"")
-        self._feed = _ZSTD_FEED
-        self.eof = False
-        self.needs_input = True
-
-    @property
-    def unused_data(self) -> bytes:
-        return bytes(self._frame.unused_data + self._input)
-
-    def decompress(self, data: bytes, max_length: int) -> bytes:
-        if data:
-            self._input = memoryview(data)
-        part: bytes = self._frame.decompress(self._input[: self._feed])
-        self._input = self._input[self._feed :]
-        if len(part) > max_length:
-            self._feed = _ZSTD_FEED // 16
-        self.eof, self.needs_input = self._frame.eof, not self._input
-        return part
 
 
 def _codec(name: str) -> tuple[Callable[[], Any], Any]:
@@ -58,10 +32,13 @@ def _codec(name: str) -> tuple[Callable[[], Any], Any]:
 
         return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
     if name == "zstd":
-        import zstandard
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
 
-        context = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW)
-        return lambda: _Zstd(context), zstandard.ZstdError
+        options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+        return lambda: zstd.ZstdDecompressor(options=options), zstd.ZstdError
     if name == "bzip2":
         import bz2
 
@@ -88,7 +65,7 @@ def decompress(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
             except corrupt as error:
                 raise BadFile(f"the {name} data is corrupt ({error})", advice=_ADVICE) from None
             if part:
-                yield from _sliced([part], limits.BLOCK_BYTES)
+                yield part
             data = b""
             if member.eof:
                 data, member = member.unused_data, None
