@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
@@ -18,6 +18,7 @@ from shardwright.errors import BadFile
 from shardwright.sources import limits
 from shardwright.sources.blocks import SourceBlock, distinct_names
 from shardwright.sources.formats.base import Content
+from shardwright.sources.io.ranged_file import RangedFile
 from shardwright.sources.io.storage import is_http, open_seekable
 from shardwright.sources.scan import Scan
 
@@ -32,6 +33,10 @@ class TrackedFile(io.RawIOBase):
     def __init__(self, handle: IO[bytes]) -> None:
         self._handle = handle
         self.failure: Exception | None = None
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        if isinstance(self._handle, RangedFile):
+            self._handle.expect(ranges)
 
     def readable(self) -> bool:
         return True

@@ -30,10 +30,19 @@ def read_batches(handle: TrackedFile, scan: Scan) -> BatchesWithProgress:
     piece, file = scan.piece, _open(handle, scan)
     counts = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
     groups = range(len(counts)) if piece.count == 1 else range(piece.start, piece.stop)
-    batches = _RowGroupReader(file, handle, scan).batches(groups, counts[groups.start : groups.stop])
+    reader = _RowGroupReader(file, handle, scan)
+    handle.expect(_stored_ranges(file.metadata, groups, reader.leaves))
+    batches = reader.batches(groups, counts[groups.start : groups.stop])
     return with_range_index(
         batches, file.schema_arrow, scan, sum(counts[: groups.start]), lambda: sum(counts)
     )
+
+
+def _stored_ranges(metadata: pq.FileMetaData, groups: range, leaves: list[int]) -> Iterator[tuple[int, int]]:
+    for group in map(metadata.row_group, groups):
+        for chunk in map(group.column, leaves):
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            yield start, start + chunk.total_compressed_size
 
 
 def _open(handle: TrackedFile, scan: Scan, **options: Any) -> pq.ParquetFile:
@@ -59,7 +68,8 @@ class _RowGroupReader:
         # By position, since Parquet's own selection takes `a.b` for a field of `a`.
         tops = {leaf: path[0] for leaf, path in enumerate(file.reader.column_paths) if path[0] in wanted}
         self._int96 = {top for leaf, top in tops.items() if file.schema.column(leaf).physical_type == "INT96"}
-        self._readers = [(file.reader, list(tops))]
+        self.leaves = list(tops)
+        self._readers = [(file.reader, self.leaves)]
         if self._int96:
             coarse = _open(handle, scan, metadata=file.metadata, coerce_int96_timestamp_unit="us")
             self._readers.append((coarse.reader, [leaf for leaf, top in tops.items() if top in self._int96]))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO, Any
+from typing import Any
 
 from shardwright.job.secrets import public_url
 
@@ -105,9 +105,3 @@ class HubFile:
         if len(data) != end - start:
             raise OSError(errno.EIO, f"asked the Hub for {end - start} bytes of the file and got {len(data)}")
         return data
-
-    def open(self, url: str, mode: str, **caching: Any) -> IO[bytes]:
-        from fsspec.spec import AbstractBufferedFile
-
-        handle: IO[bytes] = AbstractBufferedFile(self, url, mode, size=self._size, **caching)
-        return handle

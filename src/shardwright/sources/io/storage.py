@@ -8,18 +8,21 @@ import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, cast
 
 from shardwright.cache.filesystems import as_os_errors, fetch_range, open_filesystem
 from shardwright.errors import BadFile, TransientError
 from shardwright.job.source import Source
 from shardwright.sources import limits
 from shardwright.sources.io.hub_requests import HUB_SCHEME, HubFile
+from shardwright.sources.io.ranged_file import PAGE_BYTES, PAGES_KEPT, RangedFile
 from shardwright.sources.piece import SourceFile
 from shardwright.sources.scan import Scan
 
-_REQUEST_BYTES = 16 << 20
-_REQUESTS_AHEAD = 3
+# One connection to a store gives a fraction of what a worker can parse.
+_REQUEST_BYTES = 8 << 20
+_REQUESTS_AHEAD = 8
 _TAIL_BYTES = 64 << 10
 _ACCESS_ADVICE = (
     "Check the rights and the credentials, and that the file is not archived. "
@@ -147,16 +150,19 @@ def _read_handle(handle: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
+def _fetch_exactly(filesystem: Any, path: str, start: int, stop: int) -> bytes:
+    data = fetch_range(filesystem, path, start, stop)
+    if len(data) != stop - start:
+        raise OSError(errno.EIO, f"asked for {stop - start} bytes of the file and got {len(data)}")
+    return data
+
+
 def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[bytes]:
     """Keeps some requests under way while the caller parses."""
     from concurrent.futures import Future, ThreadPoolExecutor
 
     def fetch(offset: int) -> bytes:
-        end = min(offset + _REQUEST_BYTES, stop)
-        data = fetch_range(filesystem, path, offset, end)
-        if len(data) != end - offset:
-            raise OSError(errno.EIO, f"asked for {end - offset} bytes of the file and got {len(data)}")
-        return data
+        return _fetch_exactly(filesystem, path, offset, min(offset + _REQUEST_BYTES, stop))
 
     def blocks(data: bytes) -> Iterator[bytes]:
         return (data[at : at + limits.BLOCK_BYTES] for at in range(0, len(data), limits.BLOCK_BYTES))
@@ -171,6 +177,8 @@ def _fetch_ahead(filesystem: Any, path: str, start: int, stop: int) -> Iterator[
     try:
         for offset in range(start, stop, _REQUEST_BYTES):
             pending.append(pool.submit(fetch, offset))
+            if offset == start and filesystem.protocol == "hf":
+                pending[0].result()  # Its answer has an address that the Hub's rate limit does not count.
             if len(pending) == _REQUESTS_AHEAD:
                 yield from blocks(pending.popleft().result())
         while pending:
@@ -187,11 +195,13 @@ def open_seekable(file: SourceFile, source: Source) -> Iterator[IO[bytes]]:
             filesystem, path = _filesystem_of(file, source)
             if file.is_encoded:
                 yield io.BytesIO(filesystem.cat_file(path))
-                return
-            # Neighbouring column chunks then share a request.
-            caching = {"block_size": 4 << 20, "cache_type": "blockcache", "cache_options": {"maxblocks": 16}}
-            with filesystem.open(path, "rb", **caching) as handle:
-                yield handle
+            elif filesystem.async_impl:
+                with RangedFile(partial(_fetch_exactly, filesystem, path), file.size) as ranged:
+                    yield cast(IO[bytes], ranged)
+            else:
+                caching = {"cache_type": "blockcache", "cache_options": {"maxblocks": PAGES_KEPT}}
+                with filesystem.open(path, "rb", block_size=PAGE_BYTES, **caching) as handle:
+                    yield handle
         else:
             with open(file.url, "rb", buffering=0) as handle:
                 yield handle
