@@ -15,6 +15,7 @@ PEERS = [
     "xxhash<4",  # For datatrove's decontamination.
     "polars",
     "duckdb",
+    "daft",
     "litdata",
     "s3fs",
 ]
@@ -25,7 +26,7 @@ def pip(name: str, *arguments: str) -> None:
 
 
 def main() -> None:
-    for name, packages in (("ours", [f"{ROOT}[s3,web]", "transformers"]), ("peers", PEERS)):
+    for name, packages in (("ours", [f"{ROOT}[s3,web]", "transformers", "zstandard"]), ("peers", PEERS)):
         if not (BENCH / name / "ready").exists():
             venv.create(BENCH / name, with_pip=True)
             pip(name, TORCH)
