@@ -107,7 +107,7 @@ class FastEngine:
     def __init__(self, spec: bytes, dtype: str) -> None:
         from importlib.metadata import version
 
-        import fastokens
+        import fastokens  # type: ignore[import-untyped]
 
         os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
         self.name = f"fastokens {version('fastokens')}"
