@@ -56,6 +56,26 @@ def test_lookalikes_stay():
     assert redact(LOOKALIKES) == LOOKALIKES
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("See Section\u00a07.8.2.1 for examples.", "§ 3.1.2.1", "sections 3.1.2.1, 3.1.2.2 and 4.1.1.1"),
+        *("3.1.2.1 Scope", "as follows.\n## 3.1.2.1. Scope", "Server: openresty/1.9.7.1", "224.0.0.251"),
+        *('openjdk version "17.0.4.1" in /opt/java/17.0.4.1', "Chrome/120.0.0.0", "FileVersion=6.1.76.155"),
+    ],
+)
+def test_version_or_section_is_no_address(text):
+    assert redact([text, f"{text}\nfrom 93.184.216.34"]) == [text, f"{text}\nfrom [IP]"]
+
+
+@pytest.mark.parametrize(
+    "around",
+    ["release {}", "{} Accepted password", "host/{}", "IP version 4: {}", "the server {}", "Section 3: {}"],
+)
+def test_address_after_such_a_word_is_still_one(around):
+    assert redact([around.format("93.184.216.34")]) == [around.format("[IP]")]
+
+
 def test_only_the_kinds_asked_for_are_replaced_and_counted(tmp_path):
     texts = ["a@example.com, b@example.com at 8.8.8.8:53 or 202-555-0143", None, "", "9.9.9.9"]
     rows = [{"text": text, "other": "c@example.com"} for text in texts]

@@ -27,6 +27,28 @@ _IPV6 = re.compile(
     r"(?<![0-9a-z])[23][0-9a-f]{3}:[0-9a-f]{1,4}(?:::?[0-9a-f]{1,4}){0,6}+(?:::)?+(?![0-9a-z])",
     re.ASCII | re.IGNORECASE,
 )
+# What stands before a version with four parts, whatever its numbers.
+_VERSION_LABEL = re.compile(
+    r"""(?:(?:version|\bver\.?|\bv\.|\bfirmware)[ \u00a0:="'*]{1,4}|\b(?:chrome|chromium|edge?|opr)/)\Z""",
+    re.IGNORECASE,
+)
+# These may stand before an address too, so they count only for small numbers, as 1 address in 5,000 has.
+_SMALL = 30
+_NUMBER_LABEL = re.compile(
+    r"""
+    (?:
+        (?:§|\b(?:(?:sub)?(?:section|clause)|chapter|paragraph|article|appendix|annex|rule|item|step|figure
+                |table|requirement|version|build|release|update|patch|sec\.|fig\.|para\.|art\.)s?)
+        [ \u00a0:]{0,2}
+        (?:[\d.]{3,12}(?:,?\ (?:and|or|to|through)\ |,\ |[\u2013-]))*  # Sections 3.1.2.1 and 3.1.2.2
+      | (?<!\S)[a-z][a-z-]*/  # openresty/1.9.7.1
+    )\Z
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_BEFORE_HEADING = re.compile(r"\n[ \t#*]*\Z")
+_HEADING = re.compile(r"\.?[ \t\u00a0]{1,4}[A-Z][a-z]")
+_LABEL_LENGTH = 60
 
 _GAP = r"[ .\u00a0\u202f\u2010-\u2013-]"
 _PHONE = re.compile(
@@ -64,12 +86,30 @@ def _emails(text: str) -> Spans:
 
 
 def _ips(text: str) -> Spans:
-    for match in sorted([*_IPV4.finditer(text), *_IPV6.finditer(text)], key=re.Match.start):
-        try:
-            if ip_address(match[0]).is_global:
-                yield match.span()
-        except ValueError:
-            continue
+    dotted = list(filter(_is_public, _IPV4.finditer(text)))
+    # A number that is a version or a section in one place is that throughout the text.
+    numbers = {match[0] for match in dotted if _is_version_or_section(match)}
+    found = [match for match in dotted if match[0] not in numbers]
+    return iter(sorted(match.span() for match in [*found, *filter(_is_public, _IPV6.finditer(text))]))
+
+
+def _is_public(match: re.Match[str]) -> bool:
+    try:
+        address = ip_address(match[0])
+    except ValueError:
+        return False
+    return address.is_global and not address.is_multicast
+
+
+def _is_version_or_section(match: re.Match[str]) -> bool:
+    text, start = match.string, match.start()
+    before = text[start - _LABEL_LENGTH : start] if start > _LABEL_LENGTH else f"\n{text[:start]}"
+    if _VERSION_LABEL.search(before):
+        return True
+    if max(map(int, match[0].split("."))) > _SMALL:
+        return False
+    is_heading = _HEADING.match(text, match.end()) and _BEFORE_HEADING.search(before)
+    return bool(is_heading or _NUMBER_LABEL.search(before))
 
 
 def _phones(text: str) -> Spans:
