@@ -119,6 +119,17 @@ def test_other_data_is_told_what_is_taken(data):
         build(job(data))
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [{"text": ["a b"]}, {"text": ["a b"], "n": [1]}, {"n": pd.Series([1])}, {"data": {"text": ["a b"]}}],
+)
+def test_a_dict_of_columns_is_told_to_become_a_table(columns, tmp_path):
+    with pytest.raises(sw.ShardwrightError, match=r"pyarrow\.table\(columns\)"):
+        build({"source": columns, "output": str(tmp_path)})
+    with pytest.raises(sw.ShardwrightError, match=r"pyarrow\.table\(columns\)"):
+        sw.load_dataset(columns, cache_dir=tmp_path)
+
+
 def test_a_wrong_name_for_a_split_is_refused():
     with pytest.raises(sw.ShardwrightError, match="'a/b' cannot be a split's name"):
         build(job({"a/b": ROWS}))

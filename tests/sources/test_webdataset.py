@@ -72,9 +72,23 @@ def test_members_of_a_key_that_lie_apart_are_noted(tmp_path):
     assert "not next to each other" in load(path, format="webdataset").notes[0]
 
 
-def test_range_in_braces_is_told_to_use_a_glob(tmp_path):
-    with pytest.raises(JobError, match="Braces are not expanded"):
-        build({"source": str(tmp_path / "s-{00..09}.tar"), "output": str(tmp_path / "out")})
+def test_range_in_braces_reads_those_shards_and_misses_none(tmp_path):
+    def keys(pattern):
+        result = build({"source": str(tmp_path / pattern), "output": str(tmp_path / "out")})
+        return [row["__key__"] for row in rows_of(result.output)]
+
+    for name in ("08", "09", "10", "11", "{1..2}"):
+        packed(tmp_path / f"s-{name}.tar", {f"k{name[:2]}.jpg": "a", f"k{name[:2]}.txt": "b"})
+    assert keys("s-{08..10}.tar") == ["k08", "k09", "k10"]
+    assert keys("s-{1..1}{0..1}.*") == ["k10", "k11"]
+    assert keys("s-{1..2}.tar") == ["k{1"]
+    for pattern, said in {
+        "s-{10..12}.tar": "s-12.tar matches no file",
+        "s-{0..999999}{0..999999}.tar": "over 100,000 paths",
+        "s-{08,09}.tar": "only a range",
+    }.items():
+        with pytest.raises(JobError, match=said):
+            keys(pattern)
 
 
 def test_tables_with_one_stem_are_no_sample(tmp_path):

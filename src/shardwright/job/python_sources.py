@@ -1,7 +1,8 @@
 """What only Python can give as a source: a function, or data in memory."""
 
+import os
 import sys
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Collection, Generator, Iterable, Mapping
 from typing import Any
 
 from shardwright.errors import JobError
@@ -17,6 +18,8 @@ _DATA = (
     "datasets.IterableDataset",
     "shardwright.reading.dataset.Dataset",
 )
+_LISTS = ("builtins.list", "builtins.tuple", "numpy.ndarray", "pandas.Series")
+COLUMNS_ADVICE = "For a dict of columns, give pyarrow.table(columns)."
 
 
 class InMemory:
@@ -44,6 +47,12 @@ def is_data(value: object) -> bool:
     return _is_rows(value)
 
 
+def _are_columns(values: Collection[Any]) -> bool:
+    """Columns that hold only text cannot be told from the paths of splits."""
+    are_lists = all(is_instance(value, *_LISTS) for value in values)
+    return are_lists and not all(isinstance(item, str | os.PathLike) for value in values for item in value)
+
+
 def _is_empty(value: object) -> bool:
     return isinstance(value, list) and not value
 
@@ -63,10 +72,14 @@ def spell_out_source(source: Any) -> Any:
         )
     if isinstance(source, Mapping) and is_data(source.get("data")):
         return {**source, "data": InMemory(source["data"])}
+    if isinstance(source, Mapping) and isinstance(source.get("data"), Mapping):
+        raise JobError(f"the source's data must be rows, or a mapping from split to rows. {COLUMNS_ADVICE}")
     if isinstance(source, Mapping) and not source.keys().isdisjoint({"paths", "steps", "shards"}):
         return source
     if is_data(source):
         return {"data": InMemory(source)}
+    if isinstance(source, Mapping) and _are_columns(source.values()):
+        raise JobError(f"the source's lists hold neither paths nor rows. {COLUMNS_ADVICE}")
     if callable(source):
         return {"generator": source}
     if isinstance(source, Iterable) and not isinstance(source, str | bytes | list | tuple | set | Mapping):

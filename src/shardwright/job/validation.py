@@ -12,8 +12,10 @@ from pydantic_core import ErrorDetails
 
 from shardwright.errors import JobError, excerpt
 from shardwright.job.document import Document, KeyPath
+from shardwright.job.python_sources import COLUMNS_ADVICE
 from shardwright.job.secrets import environment_secrets, find_secrets, looks_secret, redact
 from shardwright.job.settings import Settings
+from shardwright.job.source import Source
 from shardwright.job.steps import StepEntry, model_of_all_steps
 
 Model = TypeVar("Model", bound=Settings)
@@ -82,6 +84,8 @@ def _messages(
             above = path[:-1] if path[-1:] == (key,) else path
             suggested.update((*above, near) for near in _nearest(key, _keys(holders)))
             problem = f"unknown key {excerpt(key, 60)!r}. {_key_hint(key, holders, model)}"
+            if any(issubclass(holder, Source) for holder in holders) and not _nearest(key, _keys(holders)):
+                problem += _source_hint(key, fault["input"])
             yield document.message(above, problem, written_at=path)
     for path, fault in faults:
         kind = fault["type"]
@@ -159,6 +163,12 @@ def _key_hint(key: str, holders: Sequence[type[Settings]], root: type[Settings])
             return f"It belongs directly under {parent!r}: check the indentation."
     near = _nearest(key, keys)
     return f"Did you mean {near[0]!r}?" if near else f"The keys here are: {', '.join(keys)}."
+
+
+def _source_hint(key: str, value: object) -> str:
+    if key in ("train", "validation", "test"):
+        return " Splits go under 'paths'."
+    return f" {COLUMNS_ADVICE}" if isinstance(value, list) and key != "steps" else ""
 
 
 def _nearest(word: str, words: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from shardwright.cache.filesystems import as_os_errors, forget_listings
 from shardwright.cache.hub_snapshot import HubSnapshot
 from shardwright.errors import JobError, ShardwrightError, printable
 from shardwright.job.model import locate
+from shardwright.job.python_sources import COLUMNS_ADVICE
 from shardwright.job.secrets import public_url
 from shardwright.job.source import Source
 from shardwright.sources.discovery import saved_datasets
@@ -29,7 +30,7 @@ from shardwright.sources.discovery.exclusions import (
     is_hidden,
     is_only_media,
 )
-from shardwright.sources.discovery.globs import WILDCARD, compile_segment, gives_ending
+from shardwright.sources.discovery.globs import RANGE, WILDCARD, compile_segment, expand_ranges, gives_ending
 from shardwright.sources.discovery.partitions import with_partitions
 from shardwright.sources.discovery.table_formats import TableFinder
 from shardwright.sources.discovery.trees import UNSTAMPED, Node, open_tree
@@ -66,9 +67,8 @@ def list_files(
     saved: set[str] = set()
     splits: dict[str, dict[str, list[FoundFile]]] = {}
     for split, patterns in source.paths.items():
-        for pattern in patterns:
-            search = _PathSearch(pattern, split, source, base, output, tick)
-            for group, files in search.run():
+        for search in (s for path in patterns for s in _searches(path, split, source, base, output, tick)):
+            for group, files in search.groups():
                 entries = [FoundFile(file, search.searched) for file in files]
                 known = splits.setdefault(files[0].split, {}).setdefault(group, entries)
                 if known[0].file.globs != files[0].globs:
@@ -118,6 +118,23 @@ def has_changed(file: SourceFile, source: Source) -> bool:
     return changed
 
 
+def _searches(
+    pattern: str, split: str, source: Source, base: Path, output: str, tick: Callable[[], None]
+) -> Iterator[_PathSearch]:
+    """One that has found files, or one for each number of a range, unless a name has those very braces."""
+    if RANGE.search(pattern) and not is_http(pattern):
+        search = _PathSearch(pattern, split, source, base, output, tick)
+        if search.find():
+            yield search
+            return
+    for path in expand_ranges(pattern):
+        search = _PathSearch(path, split, source, base, output, tick)
+        if not search.find():
+            raise JobError(search.nothing_found())
+        tick()
+        yield search
+
+
 class _PathSearch:
     """Finds the files of one of a job's paths: a file, folder, glob, URL or saved dataset."""
 
@@ -155,8 +172,8 @@ class _PathSearch:
         shown = public_url(url) if is_remote(self._location) else url
         return SearchedPath(f"{shown}/", self._path[len(folder) + 1 :], names_a_file)
 
-    def run(self) -> Iterator[tuple[str, list[SourceFile]]]:
-        """Groups of files, each with the name to sort it by: a single file, or a saved dataset's split."""
+    def find(self) -> bool:
+        """Whether there are any."""
         try:
             with as_os_errors():
                 self._find()
@@ -172,8 +189,10 @@ class _PathSearch:
             raise ShardwrightError(
                 f"source {place} cannot be listed: {cause}. Check that it can be reached."
             ) from None
-        if not self._files and not self._datasets:
-            raise JobError(self._nothing_found())
+        return bool(self._files or self._datasets)
+
+    def groups(self) -> Iterator[tuple[str, list[SourceFile]]]:
+        """The files found, each group with the name to sort it by: one file, or a saved dataset's split."""
         is_loose = self._is_loose and not all(map(is_named_as_archive, self._files))
         if is_loose:
             self.metadata = [self._file(path, node, self._split) for path, node in self._metadata.items()]
@@ -376,15 +395,16 @@ class _PathSearch:
     def _leave_out(self, path: str, reason: str) -> None:
         self.left_out[self._name(path)] = reason
 
-    def _nothing_found(self) -> str:
+    def nothing_found(self) -> str:
         place = "" if is_remote(self._location) or self._location == self._shown else f" ({self._location})"
         if not self.left_out:
-            hub = f" For a dataset on the Hub, write source: {{hub: {self._shown}}}."
-            braces = " Braces are not expanded: use a glob, such as shard-*.tar, or a list of paths."
+            hub = f" For a dataset on the Hub, write {{hub: {self._shown}}} in its place."
+            braces = " Braces may hold only a range, such as {000..009}. Use a glob or a list of paths."
             return (
                 f"source {self._shown}{place} matches no file. Check the path."
                 + braces * ("{" in self._shown)
                 + hub * names_a_hub_dataset(self._shown)
+                + f" {COLUMNS_ADVICE}" * self._source.paths.keys().isdisjoint(("train", "validation", "test"))
             )
         some = "; ".join(f"{name} ({reason})" for name, reason in sorted(self.left_out.items())[:5])
         advice = "Name a file itself to read it."

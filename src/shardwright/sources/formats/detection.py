@@ -75,6 +75,6 @@ def text_format(head: bytes, named: Format | None, given: Format | None) -> Form
     found = given or next((format for format in _TEXT_FORMATS if format.recognises(head, named)), named)
     if found is None and head.strip():
         *others, last = (format.name for format in _TEXT_FORMATS)
-        advice = f"Set source.format to {', '.join(others)} or {last}."
+        advice = f"Set source.format to {', '.join(others)} or {last}, or to files for a row for each file."
         raise BadFile("neither the name nor the content tells the file's format", advice=advice)
     return found or FORMAT_BY_NAME["jsonl"]
