@@ -97,6 +97,8 @@ def plan(
         )
         return
     state = "up to date" if found.up_to_date else f"{count:,} to build, {found.total - count:,} reused"
+    if to_run and not count:  # A step that compares all rows has yet to say which shards change.
+        state = "none to read again, but later steps will run"
     listed = [*found.to_build, *((name, "removed") for name in found.removed_files)]
     print_lines(
         [f"{loaded.name}: {counted(found.total, 'shard')}, {state}", *aligned(listed[:_SHARDS_LISTED])]

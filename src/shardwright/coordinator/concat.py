@@ -57,7 +57,11 @@ def _report(builder: Builder, schema: pa.Schema, written: int) -> Report:
     report = Report(
         files=sum(file.file_count for file in plan.listing.files),
         bytes_read=sum(file.size for file in plan.listing.files),
-        hub_commits={snapshot.dataset: snapshot.commit for snapshot in plan.listing.hub},
+        hub_commits={
+            snapshot.dataset: snapshot.commit
+            for listing in (*(reference.listing for reference in plan.references), plan.listing)
+            for snapshot in listing.hub
+        },
         rows_written=written,
         steps=[step for own in builder.parts for step in _step_reports(own)],
         sources=count_by_source(builder),

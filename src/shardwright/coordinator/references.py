@@ -22,6 +22,12 @@ class Reference(NamedTuple):
     # Where the job names it, for messages.
     place: str
 
+    @property
+    def hub_notes(self) -> list[tuple[str, str]]:
+        """Those on a dataset as a whole, such as that the Hub could not be asked for its newest commit."""
+        files = {file.name for file in self.listing.files}
+        return [note for note in self.listing.notes if self.listing.hub and note[0] not in files]
+
 
 def list_references(
     job: Job, steps: JobSteps, list_source: Callable[[Job], Listing], tick: Callable[[], None]

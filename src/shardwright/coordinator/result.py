@@ -40,7 +40,8 @@ class RunResult:
 
 def result_of(plan: Plan, manifest: Manifest, total: int, built: int) -> RunResult:
     # The listing's are found afresh: a folder or a job can change in ways that need no new version.
-    notes = condense(plan.listing.notes) + stored_notes(manifest.report)
+    listed = [*plan.listing.notes, *(note for reference in plan.references for note in reference.hub_notes)]
+    notes = condense(listed) + stored_notes(manifest.report)
     return RunResult(
         name=plan.job.name,
         output=plan.store.location,

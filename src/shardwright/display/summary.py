@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from shardwright.cache.manifest import Manifest, Report, StepReport
@@ -10,6 +11,8 @@ from shardwright.errors import printable
 from shardwright.job.units import counted, format_duration, format_size
 
 _TABLE_LINES = 20
+# The noun in the name of a count, as in `archive_members_left_out`. A check's label has spaces.
+_PLURAL = re.compile(r"((?:[A-Za-z]+_){0,2}?[A-Za-z]+?)(?:(?<=ch)es|s)((?:_\w+)?)")
 
 
 def row_flow(manifest: Manifest) -> list[tuple[str, int, str]]:
@@ -53,9 +56,13 @@ def cell_text(value: object) -> str:
 
 
 def _counts(counts: dict[str, int]) -> list[str]:
-    return [
-        f"{number:,} {what.replace('_', ' ')}" for what, number in counts.items() if number and what != "rows"
-    ]
+    return [_count_text(what, number) for what, number in counts.items() if number and what != "rows"]
+
+
+def _count_text(what: str, number: int) -> str:
+    if number == 1 and (plural := _PLURAL.fullmatch(what)):
+        what = plural[1] + plural[2].replace("_are_", "_is_")
+    return f"{number:,} {what.replace('_', ' ')}"
 
 
 def _step_remark(step: StepReport) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -64,6 +64,8 @@ class IndexTask(Task):
         if is_generated := isinstance(file, GeneratedFile):
             blocks = GeneratedFeed(piece, self.source).generate(counter)
         else:
+            # Not as `train`, or an archive's members would get a note for being named as test data.
+            piece = replace(piece, file=replace(file, split="test"))
             blocks = read_blocks(piece, self.source, counter, members=members)
         is_empty = True
         try:
