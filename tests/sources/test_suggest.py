@@ -38,6 +38,13 @@ def test_conversations_get_the_chat_step_and_the_path_is_written_as_asked(tmp_pa
     assert (job.source.paths, job.steps[1].settings.column) == ({"train": ["../a.jsonl"]}, "turns")
 
 
+def test_pages_get_their_text_extracted_before_it_is_tokenized(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [{"url": "http://a.example", "html": "<p>The words of the page.</p>"}])
+    text = re.sub(r"(?m)^# (steps:|  - )", r"\1", suggest_job("a.jsonl", "out"))
+    steps = load_job(write(tmp_path / "job.yaml", text)).steps
+    assert (steps[0].settings.column, steps[-2].settings.column) == ("html", "text")
+
+
 def test_fault_in_the_data_is_a_comment_that_names_the_option(tmp_path):
     write(tmp_path / "a.csv", "oak,1\nelm,2\n")
     assert re.search(r"(?m)^# .*header: false", suggest_job("a.csv", "out"))

@@ -154,11 +154,14 @@ def _likely_steps(schema: pa.Schema, values: dict[str, list[Any]]) -> list[str]:
     if not lengths:
         return [split]
     name = "text" if "text" in lengths else max(lengths, key=lengths.__getitem__)
+    cleaning = []
+    if name == "html":
+        name, cleaning = "text", ["extract: {}", "language: {keep: [en]}", "quality: fineweb"]
     is_word = name in ("text", "content")
     identifier = name if is_word else '"' + name.replace('"', '""') + '"'
     condition = f"length({identifier}) > 0"
     return [
-        f"filter: {condition if is_word else json.dumps(condition, ensure_ascii=False)}",
+        *(cleaning or [f"filter: {condition if is_word else json.dumps(condition, ensure_ascii=False)}"]),
         f"dedup: {{column: {_key(name)}, method: exact}}",
         split,
         f"tokenize: {{tokenizer: openai-community/gpt2, column: {_key(name)}}}",
