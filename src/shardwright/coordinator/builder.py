@@ -21,6 +21,7 @@ from shardwright.coordinator.plan import Plan, list_source
 from shardwright.coordinator.reject_limits import PastLimit, TooManyRejects, keys_with_rejects
 from shardwright.coordinator.rounds import Rounds, run_rounds, together
 from shardwright.coordinator.settling import UNIT_STRIDE, Settling
+from shardwright.coordinator.spreading import find_loads, spread
 from shardwright.coordinator.units import Shard, StoredRow, Unit
 from shardwright.errors import DataError, JobError, ShardwrightError, StepError, describe_place
 from shardwright.job.units import counted
@@ -160,8 +161,8 @@ class Builder:
 
     def _make_shards(self) -> None:
         self.shards = []
-        for piece in self.plan.cut_files(self._monitor):
-            before = self.shards[-1] if piece.index else None
+        for piece in spread(self.plan, self.plan.cut_files(self._monitor), self.dispatcher.inventory):
+            before = self.shards[-1] if piece.index and not piece.is_portion else None
             offset = before.bytes_before + before.piece.size if before and before.piece else 0
             self.shards.append(Shard(piece, before, bytes_before=offset))
         if self.plan.job.source.origin:
@@ -279,12 +280,13 @@ class Builder:
 
         if self._max_rows is None:
             self._find_checkpoints(stage, open_units)
+        loads = find_loads(self.plan, self.units, inventory) if stage.is_first else []
 
         groups = [(distinct, self.shards)]
         if stage.follows_sources:  # Each source has types of its own.
             by_source = (list(units) for _, units in groupby(distinct, lambda unit: unit.shard.source))
             groups = [(units, [unit.shard for unit in units]) for units in by_source]
-        settlings = [Settling(stage, units, shards, self.dispatcher) for units, shards in groups]
+        settlings = [Settling(stage, units, shards, self.dispatcher, loads) for units, shards in groups]
         yield from together([settling.rounds() for settling in settlings])
         self._keys_with_rejects += keys_with_rejects(self.units)
         for unit in self.units:

@@ -33,7 +33,8 @@ def check_columns(plan: Plan, shards: Sequence[Shard], schema: pa.Schema) -> Not
     reads = [
         _Read(shard.file, record, record.typings[0].seen.fields)
         for shard in shards
-        if shard.piece and (record := shard.records[0]).typings and record.rows_read > record.rows_rejected
+        if shard.piece and (record := shard.records[0]).typings
+        if record.rows_read > record.rows_rejected - record.rejected_by_steps
     ]
     first_files: dict[str, str] = {}
     for read in reads:

@@ -47,7 +47,11 @@ class ShardFailure(Exception):
 
 def piece_key(plan: Plan, piece: Piece) -> str:
     file = piece.file
-    place = (piece.start, piece.stop, piece.index == piece.count - 1) if piece.count > 1 else ()
+    place: tuple[object, ...] = ()
+    if piece.is_portion:
+        place = "portion", piece.index, piece.count
+    elif piece.count > 1:
+        place = piece.start, piece.stop, piece.index == piece.count - 1
     reader = [plan.source_key, *plan.reader_revisions(file), *file.context]
     name, content = plan.contents.name_and_digest(file, plan.job.source)
     return digest(*reader, name, file.split, content, place, piece.lines_before)

@@ -55,7 +55,7 @@ def forecast(plan: Plan, monitor: Monitor) -> Forecast:
     present = {file.name for file in plan.listing.files}
     readers = builder.sources.values() or [builder]
     result = Forecast(
-        total=sum(len(own.plan.cut_files(monitor)) for own in readers),
+        total=sum(shard.reads_source for own in readers for shard in own.shards),
         removed_files=[name for name in (plan.ledger.sources if plan.ledger else ()) if name not in present],
     )
     if builder.sources and not builder.shards:  # It stopped within the sources' own stages.

@@ -41,6 +41,10 @@ class Inventory:
         self._records = {} if self._force else self._store.list(layout.RECORDS)
         self._files = self._store.list(layout.DATA) | self._store.list(layout.BLOBS) if self._records else {}
 
+    def has(self, key: str) -> bool:
+        """Whether there is such a record, which `find` may yet refuse."""
+        return layout.record_path(key) in self._records
+
     def find(self, keys: Sequence[str], released_keys: Sequence[str] = ()) -> list[Record | None]:
         if self._store.local_path(""):
             return list(map(self._find_either, keys, released_keys or keys))
@@ -49,14 +53,14 @@ class Inventory:
 
     def _find_either(self, key: str, released_key: str) -> Record | None:
         # A record under the present key is the later one, so if that is refused there is no going back.
-        if layout.record_path(key) in self._records:
+        if self.has(key):
             return self._find(key)
         if record := self._find(released_key):
             self.unsaved.append(record := msgspec.structs.replace(record, key=key))
         return record
 
     def _find(self, key: str) -> Record | None:
-        record = load_record(self._store, key) if layout.record_path(key) in self._records else None
+        record = load_record(self._store, key) if self.has(key) else None
         self._tick()
         if record and (refusal := self._refusal(record)):
             self.refusals[key] = refusal

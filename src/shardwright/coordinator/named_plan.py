@@ -10,7 +10,7 @@ from shardwright.cache import layout
 from shardwright.coordinator.monitor import Monitor
 from shardwright.coordinator.plan import Plan
 from shardwright.shard.stages import Stage, make_stages
-from shardwright.sources.piece import Listing, Piece, SourceFile
+from shardwright.sources.piece import Listing, SourceFile
 
 
 @dataclass
@@ -21,14 +21,14 @@ class NamedPlan(Plan):
         self.listing = _joined([own.listing for own in self.sources.values()])
         for own in self.sources.values():
             own.store, own.ledger, own.secrets = self.store, self.ledger, self.secrets
-            own.contents = self.contents
+            own.contents, own.later_slow_steps = self.contents, self.slow_steps
 
     def compare_contents(self, monitor: Monitor) -> None:
         for own in self.sources.values():
             self.contents.recognise(own.listing.files, own.job.source, monitor, self.listing.files)
 
-    def cut_files(self, monitor: Monitor) -> list[Piece]:
-        return [piece for own in self.sources.values() for piece in own.cut_files(monitor)]
+    def estimate_shards(self) -> int:
+        return sum(own.estimate_shards() for own in self.sources.values())
 
     @cached_property
     def stages(self) -> list[Stage]:

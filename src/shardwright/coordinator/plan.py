@@ -22,14 +22,17 @@ from shardwright.job.source import CHOOSING_KEYS, Source
 from shardwright.job.units import counted, format_size
 from shardwright.shard.records import BUILD_VERSION
 from shardwright.shard.stages import Stage, make_stages
-from shardwright.sources.cutting import cut
+from shardwright.sources.cutting import cut, cut_into_portions
 from shardwright.sources.discovery.listing import list_files
 from shardwright.sources.formats.detection import FORMAT_BY_NAME, format_by_ending
 from shardwright.sources.piece import Listing, Piece, SourceFile
+from shardwright.steps.base import Step
 from shardwright.steps.registry import JobSteps, make_steps
 from shardwright.steps.user.local_modules import imports_unchanged
 
 _NAMES_SHOWN = 5
+# Spreading stores a file's rows once more. Among this many files of its size, workers are busy without it.
+_ENOUGH_FILES = 16
 
 
 @dataclass
@@ -45,10 +48,12 @@ class Plan:
     sources: dict[str, Plan] = field(default_factory=dict, kw_only=True)
     # Of all steps, a named source's too.
     references: list[Reference] = field(default_factory=list, kw_only=True)
+    # For a named source: the job's `slow_steps`, which run on its shards too.
+    later_slow_steps: list[str] = field(default_factory=list, kw_only=True)
     _pieces: list[Piece] | None = field(default=None, init=False)
 
     def cut_files(self, monitor: Monitor) -> list[Piece]:
-        """One piece for each shard, in source order. The files are looked at only once."""
+        """The pieces that can be read by themselves, in source order. The files are looked at only once."""
         if self._pieces is None:
             monitor.begin("looking at the large files")
             self._pieces = []
@@ -56,6 +61,20 @@ class Plan:
                 self._pieces += cut(file, self.job.source, self.job.run.shard_size)
                 monitor.tick()
         return self._pieces
+
+    @property
+    def slow_steps(self) -> list[str]:
+        """Those that its rows go through, by their names in `settings`."""
+        steps = enumerate(self.steps, start=1)
+        own = [f"{self._prefix}{_setting_name(number, step)}" for number, step in steps if step.is_slow]
+        return own + self.later_slow_steps
+
+    def is_worth_spreading(self, file: SourceFile) -> bool:
+        return file.size * _ENOUGH_FILES > self._source_size and bool(self.slow_steps)
+
+    @cached_property
+    def _source_size(self) -> int:
+        return sum(file.size for file in self.listing.files)
 
     @cached_property
     def contents(self) -> Contents:
@@ -125,7 +144,7 @@ class Plan:
     @cached_property
     def step_settings(self) -> dict[str, str]:
         steps = enumerate(self.steps, start=1)
-        return {f"step {number} ({step.kind})": layout.digest(step.fingerprint()) for number, step in steps}
+        return {_setting_name(number, step): layout.digest(step.fingerprint()) for number, step in steps}
 
     @property
     def built_settings(self) -> dict[str, str]:
@@ -186,7 +205,12 @@ class Plan:
 
     def estimate_shards(self) -> int:
         """How many there are to build, from the sizes of the files alone."""
-        return sum(1 + file.size // self.job.run.shard_size for file in self.changed_files())
+        size = self.job.run.shard_size
+        return sum(
+            len(cut_into_portions(file, self.job.source, size) if self.is_worth_spreading(file) else ())
+            or 1 + file.size // size
+            for file in self.changed_files()
+        )
 
     def describe_files(self) -> str:
         files = self.listing.files
@@ -202,6 +226,10 @@ class Plan:
         named = [printable(f"{name} ({why})") for name, why in islice(left_out.items(), _NAMES_SHOWN)]
         more = f" and {len(left_out) - len(named):,} more" if len(left_out) > len(named) else ""
         return f"left out {counted(len(left_out), 'file')}: {', '.join(named)}{more}"
+
+
+def _setting_name(number: int, step: Step) -> str:
+    return f"step {number} ({step.kind})"
 
 
 def list_source(job: Job, monitor: Monitor) -> Listing:

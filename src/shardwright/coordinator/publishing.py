@@ -72,7 +72,7 @@ def remembering_contents(builder: Builder) -> Iterator[None]:
             assert unit.shard.piece is not None
             if unit.record and unit.record.source_checksum:
                 checksums.setdefault(unit.shard.piece.file, []).append(unit.record.source_checksum)
-            else:
+            elif not unit.shard.piece.is_portion:  # The first portion has the whole file's.
                 partly_read.add(unit.shard.piece.file)
         names = {file.name for file in plan.listing.files}.union(plan.ledger.sources if plan.ledger else ())
         plan.contents.learn(

@@ -171,7 +171,9 @@ def keys_with_rejects(units: Iterable[Unit]) -> Iterator[str]:
     """Of these units' records and checkpoints, also those that a task under way may yet store."""
     for unit in units:
         if not (unit.record and unit.record.complete) or unit.record.rejects:
-            yield from filter(None, [unit.key, unit.released_key, *unit.checkpoint_keys.values()])
+            yield from filter(
+                None, [unit.key, unit.released_key, unit.load_key, *unit.checkpoint_keys.values()]
+            )
 
 
 @contextmanager

@@ -21,8 +21,9 @@ from shardwright.columns.type_names import decode_schema, encode_schema
 from shardwright.coordinator.dispatch import Dispatcher, ShardFailure
 from shardwright.coordinator.reject_limits import RejectLimits
 from shardwright.coordinator.rounds import Round, Rounds
+from shardwright.coordinator.spreading import LOAD_STAGE, FileLoad
 from shardwright.coordinator.units import Shard, Unit
-from shardwright.errors import ShardwrightError, StepError, TooManyBadRows
+from shardwright.errors import ShardwrightError, StepError, TooManyBadRows, printable
 from shardwright.job.units import counted
 from shardwright.shard.checkpoints import Resume, ShardCheckpoints
 from shardwright.shard.generated_feed import GeneratedFeed
@@ -45,9 +46,15 @@ _QUICK_LOOK_BYTES = 1 << 30
 
 class Settling:
     def __init__(
-        self, stage: Stage, units: Sequence[Unit], shards: Sequence[Shard], dispatcher: Dispatcher
+        self,
+        stage: Stage,
+        units: Sequence[Unit],
+        shards: Sequence[Shard],
+        dispatcher: Dispatcher,
+        loads: Sequence[FileLoad],
     ) -> None:
         self._stage, self._units, self._dispatcher = stage, units, dispatcher
+        self._loads = {unit: load for load in loads for unit in load.units}
         self._limits = RejectLimits(stage, units, shards, dispatcher)
         source = dispatcher.plan.job.source
         self._schema_of: list[SchemaOf] = [schema_of] * stage.inferences
@@ -157,18 +164,35 @@ class Settling:
         if redone := sum(bool(unit.record and unit.record.complete) for unit in todo):
             monitor.info(f"the types of other shards widen the schema: updating {counted(redone, 'shard')}")
         self._assumed, self._merge_due = [], 0.0
-        running: dict[int, Unit] = {}
+        # The portions of these files wait for the next round.
+        loads = dict.fromkeys(self._loads[unit] for unit in todo if self._lacks_load(unit))
+        todo = [unit for unit in todo if self._loads.get(unit) not in loads]
+        running: dict[int, Unit | FileLoad] = {}
 
         def tasks() -> Iterator[Task]:
+            task: Task
+            for load in loads:
+                running[id(task := self._load_task(load))] = load
+                yield task
             for unit in todo:
                 task = self._widen_task(unit) or self._shard_task(unit)
                 running[id(task)] = unit
                 yield task
 
         def done(task: Task, outcome: Outcome) -> None:
-            self._take(running.pop(id(task)), outcome)
+            if isinstance(owner := running.pop(id(task)), Unit):
+                self._take(owner, outcome)
+            elif isinstance(outcome, Record):
+                owner.take(outcome)
+                owner.units[0].shard.built |= outcome.file_rejected
+            else:
+                self._fail(owner.units[0], outcome)
 
-        return Round(self._stage.label, tasks(), [unit.feed.size for unit in todo], done)
+        sizes = [*(load.feed.size for load in loads), *(unit.feed.size for unit in todo)]
+        return Round((self._stage if todo else LOAD_STAGE).label, tasks(), sizes, done)
+
+    def _lacks_load(self, unit: Unit) -> bool:
+        return unit in self._loads and not (self._widen_task(unit) or self._resume(unit))
 
     def _take(self, unit: Unit, outcome: Outcome) -> None:
         self._faults.pop(unit, None)
@@ -243,8 +267,25 @@ class Settling:
             compression=plan.job.output.compression,
         )
 
+    def _load_task(self, load: FileLoad) -> ShardTask:
+        plan = self._dispatcher.plan
+        return ShardTask(
+            printable(load.feed.piece.file.name),
+            load.key,
+            plan.store,
+            plan.portable_settings,
+            LOAD_STAGE,
+            load.feed,
+            self._types_to_assume()[:1],
+            secrets=plan.secrets,
+            max_bad_rows=self._limits.rows_left_for_a_shard,
+        )
+
     def _resume(self, unit: Unit) -> Resume | None:
-        """Its last checkpoint that has the settled types, or whose map's result can be widened to them."""
+        """Its last checkpoint that has the settled types, or whose map's result can be widened to them.
+
+        Failing that, its portion of a load that has those types.
+        """
         for index, record in sorted(unit.checkpoints.items(), reverse=True):
             if self._agrees(record):
                 return Resume(index, record, record.schema)
@@ -256,7 +297,8 @@ class Settling:
                     return Resume(
                         index, msgspec.structs.replace(record, typings=typings), encode_schema(schema)
                     )
-        return None
+        load = self._loads.get(unit)
+        return load.portion(unit) if load and load.record and self._agrees(load.record) else None
 
     def _widen_task(self, unit: Unit) -> WidenTask | None:
         record, inferences = unit.record, self._stage.inferences

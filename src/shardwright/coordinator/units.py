@@ -19,7 +19,7 @@ LEFTOVERS = "the leftovers of all shards"
 class Shard:
     # None for the shard that a carry-over step, such as `pack`, makes of the rows that the others left over.
     piece: Piece | None
-    # The shard of the piece before, in a file that was cut.
+    # The shard of the piece before, in a file that was cut. A portion has none.
     previous: Shard | None = None
     # Its finished record of each stage so far.
     records: list[Record] = field(default_factory=list)
@@ -94,6 +94,8 @@ class Unit:
     released_key: str = ""
     # Stands for what it reads, whatever the steps.
     input_key: str = ""
+    # For a portion of a spread file: where the file's rows are stored.
+    load_key: str = ""
     # It only copies finished rows into the schema of all sources, which does not count as building it.
     only_joins: bool = False
     record: Record | None = None

@@ -53,7 +53,7 @@ class Resume:
             copy.deepcopy(self.record), key=key, schema="", outputs={}, result=None, blobs=[]
         )
 
-    def batches(self, workspace: TaskWorkspace, size: int) -> Iterator[Batch]:
+    def batches(self, workspace: TaskWorkspace, size: int, rejects: RejectLog) -> Iterator[Batch]:
         """The very batches that the step gave, in their order, since later steps can tell."""
         record, progress = self.record, workspace.progress
         if not record.outputs:

@@ -72,6 +72,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     # Of the shard's share of its file. The shares of a file's shards make up the file.
     source_checksum: SourceChecksum | None = None
     lines: int = 0
+    # For a spread file: a digest of the lines of all the rows that its load gave.
+    loaded_lines: str = ""
     # The step after which its rows' lines are no longer exact.
     lines_lost_at: int | None = None
     rows_read: int = 0

@@ -80,7 +80,7 @@ class ShardTask(Task):
     def __post_init__(self) -> None:
         self.size = self.feed.size
         self.calls_generator = isinstance(self.feed, GeneratedFeed) and self.feed.file.runs_user_code
-        if isinstance(self.feed, SourceFeed) and self.feed.piece.index:
+        if isinstance(self.feed, SourceFeed) and self.feed.piece.index and not self.feed.piece.is_portion:
             self.line_remark = " of that piece"
 
     def activities(self) -> dict[int, str]:
@@ -123,7 +123,10 @@ class ShardTask(Task):
             raise
         except (DataError, StepError) as error:
             feed, skips_files = self.feed, self.settings.on_bad_file == "skip"
-            if type(feed) is SourceFeed and (skips_files or isinstance(error, BadRow | TooManyBadRows)):
+            # A portion's file has been read to its end.
+            if not isinstance(feed, SourceFeed) or isinstance(feed, GeneratedFeed) or feed.piece.is_portion:
+                raise
+            if skips_files or isinstance(error, BadRow | TooManyBadRows):
                 workspace.heartbeat.enter(READING)
                 counter = ReadCounter(Record(self.key), workspace, RejectLog(workspace, skipping=False))
                 seconds = math.inf if skips_files and feed.max_rows is None else _CHECK_SECONDS
@@ -238,7 +241,7 @@ class _Pass:
             yield from self._task.feed.send(self._pipeline, counter)
             return
         self._rejects.resume_from(self._resume.record)
-        for batch in self._resume.batches(self._workspace, self._task.size):
+        for batch in self._resume.batches(self._workspace, self._task.size, self._rejects):
             self._pipeline.take(batch)
             yield
 

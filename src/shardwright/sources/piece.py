@@ -92,6 +92,12 @@ class Piece:
     size: int = 0
     # The lines of the file's earlier pieces. Set only for `source.origin`, which needs them.
     lines_before: int = 0
+    # It is a run of the rows that were loaded from the whole file, and its lines are the file's.
+    is_portion: bool = False
+
+    @property
+    def whole(self) -> Piece:
+        return Piece(self.file, size=self.file.size)
 
 
 class ReadListener(Protocol):

@@ -121,6 +121,8 @@ class Step(ABC):
     short_for: ClassVar[str | None] = None
     # Whether it makes new rows out of those it gets, so that fewer rows does not mean dropped ones.
     reshapes = False
+    # Whether it takes much longer than storing its rows does, so that a large file is spread for it.
+    is_slow = False
     # Whether it may give a row of `train` several times.
     repeats_rows = False
     # If set, the build cuts and joins batches to this many rows, or fewer if they are large.

@@ -51,6 +51,7 @@ class LanguageSettings(Settings):
 
 class Language(Step):
     kind = "language"
+    is_slow = True
     settings_type = LanguageSettings
     short_for = "keep"
 

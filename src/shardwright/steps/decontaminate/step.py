@@ -45,6 +45,7 @@ class DecontaminateSettings(Settings):
 
 class Decontaminate(ReferenceStep):
     kind = "decontaminate"
+    is_slow = True
     settings_type = DecontaminateSettings
     short_for = "against"
     reference_key = "against"

@@ -41,6 +41,7 @@ class Dedup(DuplicateFilter):
     def __init__(self, settings: DedupSettings, base: Path) -> None:
         self._column = settings.column
         self.threshold = settings.threshold if settings.method == "near" else None
+        self.is_slow = settings.method == "near"
 
     def fingerprint(self) -> object:
         # Signatures that were stored without the symbols of short texts must not be reused.

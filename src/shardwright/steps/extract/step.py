@@ -28,6 +28,7 @@ class ExtractSettings(Settings):
 
 class Extract(Step):
     kind = "extract"
+    is_slow = True
     settings_type = ExtractSettings
 
     def __init__(self, settings: ExtractSettings, base: Path) -> None:

@@ -35,6 +35,7 @@ class Quality(Step):
     """Drops a text for the first rule that it fails. C4's rules also remove lines of those that stay."""
 
     kind = "quality"
+    is_slow = True
     settings_type = QualitySettings
     short_for = "rules"
 

@@ -35,6 +35,7 @@ class RedactSettings(Settings):
 
 class Redact(Step):
     kind = "redact"
+    is_slow = True
     settings_type = RedactSettings
     short_for = "kinds"
 

@@ -84,6 +84,7 @@ class Chat(Step):
     """Replace conversations by `input_ids` and `assistant_masks`, which is 1 where the assistant speaks."""
 
     kind = "chat"
+    is_slow = True
     settings_type = ChatSettings
 
     def __init__(self, settings: ChatSettings, base: str | Path) -> None:

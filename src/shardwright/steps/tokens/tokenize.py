@@ -52,6 +52,7 @@ class Tokenize(Step):
     """Replace a text column by `input_ids`, the ids that transformers gives."""
 
     kind = "tokenize"
+    is_slow = True
     settings_type = TokenizeSettings
 
     def __init__(self, settings: TokenizeSettings, base: str | Path) -> None:

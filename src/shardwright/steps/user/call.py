@@ -50,6 +50,8 @@ class WrongReturn(Exception):
 
 
 class UserCall(Step):
+    is_slow = True
+
     def __init__(self, settings: CallSettings, base: Path) -> None:
         self._code = UserCode(settings.fn, base) if isinstance(settings.fn, str) else UserObject(settings.fn)
         self._arguments = UserObject(settings.fn_kwargs) if settings.fn_kwargs else None
