@@ -211,6 +211,11 @@ def test_wrong_columns_are_refused(tmp_path, row, message):
         through(tmp_path, [row], {"quality": {"drop": False}})
 
 
+def test_dictionary_column(tmp_path):
+    table = pa.table({"text": pa.array([GOOD, "Too short.", GOOD]).dictionary_encode()})
+    assert through(tmp_path, table, {"quality": "fineweb"}) == [{"text": GOOD}] * 2
+
+
 def test_missing_numba_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.raises(JobError, match=r"shardwright\[web\]"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,13 @@ import pyarrow.compute as pc
 
 from shardwright.cache.manifest import StepReport
 from shardwright.columns.sizes import spans
-from shardwright.columns.type_names import type_name
-from shardwright.errors import JobError, StepError
-from shardwright.steps.base import Batch, Step, StepContext, require_columns
+from shardwright.errors import StepError
+from shardwright.steps.base import Batch, Step, StepContext
 from shardwright.steps.measures import Measure
 from shardwright.steps.quality.settings import RULE_SETS, QualitySettings
 from shardwright.steps.quality.texts import Texts
 from shardwright.steps.quality.verdicts import judge
+from shardwright.steps.text_steps import require_text, require_web_extra, with_column
 
 # Raise it when the same settings give other rows.
 RULES_VERSION = 1
@@ -55,14 +54,10 @@ class Quality(Step):
         return [RULES_VERSION, self._names, self._column, self._drop, self._limits]
 
     def check(self) -> None:
-        if find_spec("numba") is None:
-            raise JobError("quality needs numba, which is not installed: pip install 'shardwright[web]'")
+        require_web_extra(self.kind, "numba")
 
     def output_schema(self, schema: pa.Schema) -> pa.Schema:
-        require_columns(schema, [self._column])
-        found = schema.field(self._column)
-        if found.type not in (pa.string(), pa.large_string(), pa.null()):
-            raise StepError(f"the column {self._column!r} holds {type_name(found.type)}, not text.")
+        require_text(schema, self._column)
         if self._drop:
             return schema
         if REASON_COLUMN in schema.names:
@@ -108,9 +103,8 @@ class Quality(Step):
         context.count(_NOT_ENGLISH, int((~openings.matches(_ENGLISH) & ~texts.is_empty).sum()))
         table = batch.table
         if column.null_count < len(column):
-            cleaned = pc.if_else(column.is_valid(), verdicts.strings.cast(column.type), None)
-            index = table.schema.get_field_index(self._column)
-            table = table.set_column(index, table.field(index), cleaned)
+            cleaned = pc.if_else(column.is_valid(), verdicts.strings, None)
+            table = with_column(table, self._column, cleaned.cast(column.type))
         if self._drop:
             return context.drop(
                 batch.holding(table), verdicts.failed >= 0, verdicts.reasons, verdicts.explain
