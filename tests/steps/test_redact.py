@@ -82,7 +82,7 @@ def test_only_the_kinds_asked_for_are_replaced_and_counted(tmp_path):
     result = build(job_of(tmp_path, [rows], [{"redact": ["ip", "email"]}]))
     expected = ["[EMAIL], [EMAIL] at [IP]:53 or 202-555-0143", None, "", "[IP]"]
     assert rows_of(result.output) == [{"text": text, "other": "c@example.com"} for text in expected]
-    assert result.report.steps[0].counts == {"emails_redacted": 2, "ips_redacted": 2}
+    assert result.report.steps[0].counts == {"emails_redacted": 2, "IPs_redacted": 2}
 
 
 def test_sample_of_an_earlier_step_is_redacted_in_every_column(tmp_path):

@@ -165,6 +165,13 @@ def test_evaluation_set_in_an_archive_is_not_taken_for_training_data(project):
     assert (result.rows, result.notes) == (len(BOOKS) - 1, [])
 
 
+def test_source_without_the_text_column_is_named_as_the_cause():
+    job = web_job("out")
+    del job["sources"]["books"]["steps"]
+    with pytest.raises(sw.ShardwrightError, match="The source books has no such column"):
+        build(job)
+
+
 def test_counts_of_one_are_singular():
     counts = ["IPs_redacted", "tokens", "records_that_are_no_response", "batches_left_unchanged"]
     counts += ["without_common_English_words", "tags fails isin"]

@@ -81,6 +81,8 @@ class Builder:
         try:
             run_rounds(self._stage_rounds(stage), self.dispatcher.execute)
         except ShardwrightError as error:
+            if isinstance(error, DataError):
+                joining.explain_null(error, self.notes)
             raise self._with_kept(error) from None
 
     @property

@@ -7,6 +7,7 @@ After that barrier, or at the end, all rows get one schema.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from shardwright.columns.joining import join_schemas
 from shardwright.columns.shape import JSON
 from shardwright.columns.type_names import decode_schema, encode_schema, type_name
 from shardwright.coordinator.units import Shard
-from shardwright.errors import StepError, excerpt
+from shardwright.errors import DataError, StepError, excerpt
 from shardwright.job.source import SOURCE_COLUMN
 from shardwright.shard.joining import Join
 from shardwright.shard.stages import Stage
@@ -24,6 +25,8 @@ from shardwright.steps.base import GlobalFilter, Step
 
 # Pairs of a place and a note.
 Notes = list[tuple[str, str]]
+
+_LACKED = "it has no column {!r}, so that is null for its rows in the job's steps"
 
 
 def schemas_by_source(shards: Iterable[Shard]) -> dict[str, pa.Schema]:
@@ -48,12 +51,18 @@ def first_joins(stage: Stage, shards: Sequence[Shard], notes: Notes) -> dict[str
     for name, schema in own.items():
         for field in _needed(list(stage.steps.values()), schema, joined):
             schema = schema.append(field)
-            lacked = (
-                f"it has no column {excerpt(field.name)!r}, so that is null for its rows in the job's steps"
-            )
-            notes.append((f"source {name}", lacked))
+            notes.append((f"source {name}", _LACKED.format(excerpt(field.name))))
         joins[name] = Join(encode_schema(schema), name)
     return joins
+
+
+def explain_null(error: DataError, notes: Notes) -> None:
+    """A step has refused a null. If `first_joins` may have put it there, no file is at fault."""
+    columns = re.findall(r"column '(.*?)' is null", error.cause)
+    for place, note in notes:
+        if note in map(_LACKED.format, columns):
+            cause = f"The {place} has no such column: give it one in its own steps, as with rename_columns."
+            error.advice = f"{cause}\n{error.advice}"
 
 
 def later_joins(before: Stage, shards: Sequence[Shard], notes: Notes) -> dict[str, Join]:

@@ -56,7 +56,7 @@ class Redact(Step):
             return [batch]
         texts, counts = self._redact(column.cast(pa.large_string()).combine_chunks())
         for name, count in counts.items():
-            context.count(f"{name}s_redacted", count)
+            context.count("IPs_redacted" if name == "ip" else f"{name}s_redacted", count)
         return [batch.holding(with_column(batch.table, self._column, texts.cast(column.type)))]
 
     def redactor(self) -> Callable[[list[str]], list[str]]:
