@@ -240,3 +240,12 @@ def test_portions_of_two_loads_with_other_rows_are_never_mixed(project, monkeypa
     monkeypatch.setattr(lines, "_parse_leniently", lambda *_: [row])
     build(spread, retry_rejects=True)
     assert [row["id"] for row in rows_of("cache")] == [0] * 8 + list(range(8, 40))
+
+
+def test_a_load_is_stored_and_deleted_on_s3(loads, s3):
+    output = {"path": f"{s3.url}/cache", "storage_options": s3.options}
+    result = build(job(write(numbered()), MAP, output=output))
+    assert [row["id"] for row in rows_of(result.output, storage_options=s3.options)] == list(range(40))
+    stored = s3.fs.cat(s3.fs.find(f"{s3.url}/cache/data"))
+    assert len(loads) == 1
+    assert stored and not any(b"\0line" in data for data in stored.values())
