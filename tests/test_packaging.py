@@ -20,10 +20,9 @@ def test_wheel_built_from_the_sdist_is_whole_and_runs_a_job(project, orchestra, 
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("installed")
         modules = {name for name in wheel.namelist() if name.startswith("shardwright/")}
-    sources = [*(ROOT / "src").rglob("*.py"), *(ROOT / "flows").glob("*.py"), *(ROOT / "tasks").glob("*.py")]
-    data = {"shardwright/py.typed", "shardwright/steps/quality/english.json"}
-    assert len(modules) == len({source.resolve() for source in sources}) + len(data)
-    assert data <= modules
+    package = checkout / "src/shardwright"
+    sources = [*package.rglob("*"), *package.glob("flows/*"), *package.glob("tasks/*")]
+    assert modules == {str(path.relative_to(package.parent)) for path in sources if path.is_file()}
 
     monkeypatch.setenv("PYTHONPATH", str(project.folder / "installed"))
     project.data(1, 1)
