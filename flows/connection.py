@@ -45,28 +45,33 @@ def _says_something(record: logging.LogRecord) -> bool:
     return not (_ours.get() and record.module == "task_engine")
 
 
-def quiet_prefect() -> None:
-    """From here on in this context, Prefect logs to its server alone: the terminal is the run's."""
-    _ours.set(True)
+@contextmanager
+def _quiet_prefect() -> Iterator[None]:
+    """In this block and the threads that it starts, Prefect logs to its server alone."""
     logging.getLogger("prefect.task_runs").addFilter(_says_something)
     for name in ("", "prefect", "prefect.flow_runs", "prefect.task_runs", "prefect._internal"):
         for handler in logging.getLogger(name).handlers:
             if isinstance(handler, PrefectConsoleHandler) or name == "prefect._internal":
                 handler.addFilter(_not_ours)
+    before = _ours.set(True)
+    try:
+        yield
+    finally:
+        _ours.reset(before)  # Prefect's handler also shows the caller's own warnings.
 
 
 @contextmanager
 def connected(api_url: str | None) -> Iterator[None]:
     """Use the given server, or else the user's."""
-    quiet_prefect()
     # Prefect read the environment when it was imported, which may be long ago.
     url = api_url or (None if is_nested() else os.environ.get("PREFECT_API_URL"))
-    if not url or url == get_current_settings().api.url:
-        yield
-        return
-    flush(2)  # The events worker would go on sending to the server that it first met.
-    with temporary_settings({PREFECT_API_URL: url}):
-        yield
+    with _quiet_prefect():
+        if not url or url == get_current_settings().api.url:
+            yield
+            return
+        flush(2)  # The events worker would go on sending to the server that it first met.
+        with temporary_settings({PREFECT_API_URL: url}):
+            yield
 
 
 def _client_settings() -> dict[str, Any]:

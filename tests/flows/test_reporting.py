@@ -66,6 +66,7 @@ def test_failed_run_is_failed_in_prefect_with_the_reason_and_none_of_our_frames(
 def test_run_in_a_script_without_a_main_guard_is_a_subflow_of_the_users_flow(project, orchestra):
     project.data()
     script = """
+        import logging
         import shardwright as sw
         from prefect import flow
 
@@ -75,12 +76,15 @@ def test_run_in_a_script_without_a_main_guard_is_a_subflow_of_the_users_flow(pro
 
         @flow(flow_run_name="outer")
         def nightly():
-            return sw.run({"name": "inner", "source": "data", "output": "cache", "steps": [{"map": triple}]})
+            done = sw.run({"name": "inner", "source": "data", "output": "cache", "steps": [{"map": triple}]})
+            logging.getLogger("mine").warning("my own warning")
+            return done
 
         print(nightly().shards["built"])
     """
     project.write("script.py", script)
-    assert project.cli(program=["script.py"]).stdout == "3\n"
+    first = project.cli(program=["script.py"])
+    assert first.stdout == "3\n" and "my own warning" in first.stderr
     assert project.rows()[2]["id"] == 6
     assert project.cli(program=["script.py"]).stdout == "0\n"
     [inner] = api.flow_runs(orchestra, "inner")
