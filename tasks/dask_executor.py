@@ -217,7 +217,8 @@ class DaskExecutor(BatchExecutor):
             # A view from before its last event may be from before it joined.
             if view.asked > sent.silence.began and not self._futures[sent.key].done():
                 self._count_loss(sent, "died or left")
-        elif worker in view.silent or silence > _SILENCE_ON_LIVE_WORKER * view.patience:
+        # A worker that has just woken sends its first event before the view shows its heartbeat.
+        elif silence > view.patience * (1 if worker in view.silent else _SILENCE_ON_LIVE_WORKER):
             self._send_again(sent, f"stalled: it was frozen for {format_duration(view.patience)}")
             if worker in view.silent and view.workers[worker]["nanny"] and not self._serves_others(worker):
                 in_thread(partial(self._client.restart_workers, [worker], raise_for_error=False), "restart")

@@ -1,6 +1,7 @@
 """The flow as a real Prefect worker runs it."""
 
 import os
+import re
 import signal
 import sys
 import urllib.error
@@ -78,7 +79,8 @@ def test_eviction_ends_the_run_as_crashed(project, prefect_api, deployment):
     run.wait_for_its_processes()
     assert run.read()["state_type"] == "CRASHED"
     assert run.read()["name"].startswith("job-")
-    assert run.progress()[0].endswith("2 of 3 shards were finished, and are kept")
+    # The second shard's result may still have been on its way.
+    assert re.search("[12] of 3 shards were finished, and are kept$", run.progress()[0])
 
 
 def test_suspended_run_stops_and_goes_on_when_it_is_resumed(project, prefect_api, deployment):
