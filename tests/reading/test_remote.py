@@ -105,6 +105,13 @@ def test_server_without_ranges_sends_each_part_once(web):
     assert sum(web.fetches()) == 2
 
 
+def test_server_without_ranges_sends_a_part_once_for_some_of_its_columns(web):
+    make_cache(web.folder, numbered([1000], text_bytes=500), block_bytes=50_000)
+    web.fault = lambda path, attempt: "whole"
+    assert ids_of(sw.open_dataset(web.url, columns=["id"])) == list(range(1000))
+    assert sum(web.fetches()) == 1
+
+
 @pytest.mark.parametrize("damage", ["missing", "cut short", "damaged"])
 def test_bad_part_is_named_and_its_repair_is_seen(web, damage):
     part = next((web.folder / "data").iterdir())

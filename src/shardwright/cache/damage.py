@@ -7,6 +7,7 @@ import shlex
 from shardwright.errors import ShardwrightError
 
 WRONG_CHECKSUM = "is damaged: its checksum is wrong"
+BAD_BATCH = "is damaged: a record batch has the wrong checksum"
 CUT_SHORT = "is cut short"
 
 

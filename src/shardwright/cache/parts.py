@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardwright.cache import layout
+from shardwright.cache import column_table, layout
 from shardwright.cache.blobs import BlobWriter
-from shardwright.cache.damage import CUT_SHORT, WRONG_CHECKSUM, DamagedFile
+from shardwright.cache.damage import BAD_BATCH, CUT_SHORT, WRONG_CHECKSUM, DamagedFile
 from shardwright.cache.index import entries_of
 from shardwright.cache.manifest import Part
 from shardwright.cache.store import Store
@@ -97,16 +97,16 @@ class PartWriter:
 
 
 class _PartBlob(BlobWriter):
-    """Also hashes the record batch that is being written."""
+    """Also holds the pieces of the record batch that is being written, for its checksums."""
 
     def __init__(self, store: Store, tick: Callable[[], None], offset: int) -> None:
         super().__init__(store, tick)
         self.offset = offset
-        self.batch_hash = xxhash.xxh3_64()
+        self.pieces: list[memoryview] = []
 
     def write(self, data: bytes | memoryview) -> None:
         # Arrow writes the schema together with the first batch.
-        self.batch_hash.update(memoryview(data)[max(0, self.offset - self.size) :])
+        self.pieces.append(memoryview(data)[max(0, self.offset - self.size) :])
         super().write(data)
 
 
@@ -124,9 +124,10 @@ class _OpenPart:
         self._rows: list[int] = []
         self._decoded: list[int] = []
         self._checksums: list[str] = []
+        self._first_buffers = column_table.first_buffers(schema)
+        self._column_table: list[bytes] = []
 
     def write(self, batch: pa.RecordBatch) -> None:
-        self.blob.batch_hash.reset()
         self._writer.write_batch(batch)
         self._sink.flush()
         stored = self.blob.size - self._ends[-1]
@@ -134,9 +135,18 @@ class _OpenPart:
         self.decoded_size += self._decoded[-1]
         self._ends.append(self.blob.size)
         self._rows.append(batch.num_rows)
-        self._checksums.append(self.blob.batch_hash.hexdigest())
+        pieces, self.blob.pieces = self.blob.pieces, []
+        checksum = xxhash.xxh3_64()
+        for piece in pieces:
+            checksum.update(piece)
+        self._checksums.append(checksum.hexdigest())
+        if self._first_buffers:
+            entry = column_table.make_entry(pieces, self._first_buffers, checksum.intdigest())
+            self._column_table.append(entry)
 
     def close(self) -> Part:
+        if self._column_table:
+            self.blob.write(b"".join([column_table.END_OF_STREAM, *self._column_table]))
         self._writer.close()
         self._sink.flush()
         return Part(
@@ -157,7 +167,7 @@ def decode_batch(
 ) -> pa.RecordBatch:
     """One record batch from its bytes in the part `path`. Only a compressed one is copied."""
     if checksum and xxhash.xxh3_64_intdigest(data) != checksum:
-        raise DamagedFile(store.location, path, "is damaged: a record batch has the wrong checksum")
+        raise DamagedFile(store.location, path, BAD_BATCH)
     return pa.ipc.read_record_batch(pa.py_buffer(data), schema)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import IO, Any
 
@@ -60,11 +60,11 @@ class ArrowFileBlocks(Blocks):
     def name(self, index: int) -> str:
         return f"{self._store.location}/{self._path}"
 
-    def _decode(self, index: int, mapped: bool) -> pa.RecordBatch:
+    def _decode(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
         batch = self._file[3](int(self._numbers[index]))
         for column in self._json:
             batch = batch.set_column(column, self.schema[column], pa.json_().wrap_array(batch[column]))
-        return batch
+        return batch.select(columns)
 
     @cached_property
     def _file(self) -> tuple[mmap.mmap, pa.Schema, int, Callable[[int], pa.RecordBatch]]:

@@ -82,6 +82,12 @@ class PartTable(BlockTable):
             path, file_size, self._starts.item(index), self._stored.item(index), self._checksums.item(index)
         )
 
+    def in_part(self, index: int) -> tuple[int, int, int]:
+        """A block's number in its part, the part's count of blocks, and the offset at which they end."""
+        file = self._file_of[index]
+        first, stop = self._file_of.searchsorted(np.array([file, file + 1], file.dtype)).tolist()
+        return index - first, stop - first, self._starts.item(stop - 1) + self._stored.item(stop - 1)
+
     def places_beside(self, index: int) -> list[Place]:
         """Of all blocks in the same part."""
         return list(map(self.place, np.flatnonzero(self._file_of == self._file_of[index]).tolist()))
@@ -142,6 +148,9 @@ class LazyTable:
 
     def place(self, index: int) -> Place:
         return PartTable.place(*self._holder(index))
+
+    def in_part(self, index: int) -> tuple[int, int, int]:
+        return PartTable.in_part(*self._holder(index))
 
     def places_beside(self, index: int) -> list[Place]:
         return PartTable.places_beside(*self._holder(index))

@@ -32,7 +32,7 @@ class Blocks(ABC):
         """The file that holds a block."""
 
     @abstractmethod
-    def _decode(self, index: int, mapped: bool) -> pa.RecordBatch: ...
+    def _decode(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch: ...
 
     def load(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
         """Some columns of a block, checked, since Arrow follows offsets blindly.
@@ -40,10 +40,9 @@ class Blocks(ABC):
         A `mapped` block shares its memory with the node's other processes, unless it is compressed.
         """
         with damage_reported(self.name(index)):
-            batch = self._decode(index, mapped)
+            batch = self._decode(index, columns, mapped)
             if batch.num_rows != self.table.rows(index):
                 raise ValueError("a record batch has another number of rows than the manifest says")
-            batch = batch.select(columns)
             batch.validate(full=True)
         return batch
 
@@ -89,7 +88,7 @@ class PartBlocks(Blocks):
     @abstractmethod
     def _bytes(self, index: int, place: Place, mapped: bool) -> bytes | pa.Buffer: ...
 
-    def _decode(self, index: int, mapped: bool) -> pa.RecordBatch:
+    def _decode(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
         place = self.table.place(index)
         data = self._bytes(index, place, mapped)
-        return decode_batch(self._store, place.path, data, place.checksum, self.schema)
+        return decode_batch(self._store, place.path, data, place.checksum, self.schema).select(columns)
