@@ -35,6 +35,10 @@ _decode_event = msgspec.msgpack.Decoder(Event).decode
 _decode_results = msgspec.msgpack.Decoder(list[TaskResult]).decode
 
 
+def _frozen_for(seconds: float) -> str:
+    return f"stalled: it was frozen for {format_duration(seconds)}"
+
+
 class DaskExecutor(BatchExecutor):
     """On the run's own `workers`, else through the user's `client`, else on the job's `run.cluster`."""
 
@@ -60,6 +64,8 @@ class DaskExecutor(BatchExecutor):
         # Dask's future of each batch, by its key.
         self._futures: dict[str, Any] = {}
         self._warned: set[SentBatch] = set()
+        # Our own workers that were killed for being frozen, and for how long they had been.
+        self._frozen: dict[str, float] = {}
 
     def prepare(self, count: int) -> None:
         if self._own:
@@ -90,6 +96,7 @@ class DaskExecutor(BatchExecutor):
 
     def _replace_own_workers(self, view: ClusterView) -> None:
         if self._own:
+            self._frozen.update(dict.fromkeys(view.silent, view.patience))
             self._own.replace_lost({w["name"] for at, w in view.workers.items() if at not in view.silent})
 
     def capacity(self) -> tuple[int, int]:
@@ -138,15 +145,21 @@ class DaskExecutor(BatchExecutor):
         self._warned.discard(sent)
         if isinstance(message, KilledWorker | CancelledError):
             self._check_scheduler()
-            self._send_again(sent, "died or left")
+            self._send_again(sent, self._fate(sent.worker))
         elif isinstance(message, BaseException):
             raise ClusterError(
                 f"a worker of {self._cluster_name} cannot run shards: {message!r}\n"
                 "Every worker needs the same Python and shardwright as the run."
             )
-        elif not (isinstance(message, Began) and sent.worker) or self._count_loss(sent, "died or left"):
+        elif not (isinstance(message, Began) and sent.worker) or self._count_loss(
+            sent, self._fate(sent.worker)
+        ):
             self._queue.end()
             super().receive(sent, message)
+
+    def _fate(self, lost_worker: str | None) -> str:
+        seconds = self._frozen.get(lost_worker or "")
+        return _frozen_for(seconds) if seconds else "died or left"
 
     def _count_loss(self, sent: SentBatch, fate: str) -> bool:
         """Charge the task in hand an attempt for its worker. False if that was its last."""
@@ -216,10 +229,10 @@ class DaskExecutor(BatchExecutor):
         if worker not in view.workers:
             # A view from before its last event may be from before it joined.
             if view.asked > sent.silence.began and not self._futures[sent.key].done():
-                self._count_loss(sent, "died or left")
+                self._count_loss(sent, self._fate(worker))
         # A worker that has just woken sends its first event before the view shows its heartbeat.
         elif silence > view.patience * (1 if worker in view.silent else _SILENCE_ON_LIVE_WORKER):
-            self._send_again(sent, f"stalled: it was frozen for {format_duration(view.patience)}")
+            self._send_again(sent, _frozen_for(view.patience))
             if worker in view.silent and view.workers[worker]["nanny"] and not self._serves_others(worker):
                 in_thread(partial(self._client.restart_workers, [worker], raise_for_error=False), "restart")
         elif silence > max(self.limits.warn_after, 2) and sent not in self._warned:
