@@ -147,7 +147,8 @@ def test_cluster_by_class_grows_from_no_workers_and_is_closed(project, orchestra
     cluster = {
         "class": "dask.distributed.LocalCluster",
         "kwargs": kwargs,
-        "adapt": {"minimum": 0, "maximum": 2},
+        # The first worker comes late enough for the wait to be logged.
+        "adapt": {"minimum": 0, "maximum": 2, "interval": "6s"},
     }
     project.job(run={"cluster": cluster, "stall_timeout": 1})
     assert "waiting for workers" in project.cli("run", "job.yaml").stderr
