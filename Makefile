@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 PIP := $(VENV)/bin/python -m pip
+# It installs the tests' 250 packages several times as fast as pip.
+UV := $(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(VENV)/bin/python
 # transformers holds tokenizers below 1.0, so the tests find that version in a folder of its own.
 TOKENIZERS_1 := $(VENV)/tokenizers-1
 
@@ -38,7 +40,7 @@ $(VENV)/installed: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(VENV)/bin/python
-	$(PIP) install --quiet torch==2.13.0
-	$(PIP) install --quiet --editable '.[dev]'
-	$(PIP) install --quiet --no-deps --upgrade --target $(TOKENIZERS_1) 'tokenizers>=1,<2'
+	$(PIP) install --quiet torch==2.13.0 uv
+	$(UV) --editable '.[dev]'
+	$(UV) --no-deps --upgrade --target $(TOKENIZERS_1) 'tokenizers>=1,<2'
 	touch $@ $(VENV)/installed
