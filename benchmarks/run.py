@@ -25,8 +25,9 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
 MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
 NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
-ONE_WORKER = {"name": "shardwright, 1 worker", "workers": 1}
-# Shrinks the inputs of the suites `load`, `transform`, `formats`, `s3`, `tokens` and `chat`.
+# These take long and have no peer, so they run only when they are named.
+ON_REQUEST = ("growth", "scale")
+# Shrinks the inputs of the suites `load`, `transform`, `formats`, `s3`, `tokens`, `chat` and `large_file`.
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 
 SUITES: dict[str, Callable[[], None]] = {}
@@ -71,19 +72,24 @@ def side_by_side(title: str, megabytes: float, flow: Tool, *others: Tool) -> Non
 @suite
 def load() -> None:
     source = corpus.jsonl(size := 5000 * SCALE)
-    peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "duckdb", "daft", "bare")]
-    side_by_side("Load JSONL", size, ours(source), ours(source, **NO_SERVER), *peers)
+    peers = [peer(f"{name}_load", source) for name in ("datasets", "polars", "bare")]
+    slower = [once(peer(f"{name}_load", source)) for name in ("duckdb", "daft")]
+    side_by_side("Load JSONL", size, ours(source), *peers, *slower)
 
 
 @suite
 def transform() -> None:
-    source = corpus.jsonl(size := 5000 * SCALE)
-    peers = [peer(f"{name}_map", source) for name in ("datasets", "datatrove", "daft")]
+    source = corpus.jsonl(size := 2000 * SCALE)
+    peers = [peer("datasets_map", source), peer("daft_map", source), once(peer("datatrove_map", source))]
     side_by_side("Filter and map", size, ours(source, *MAP), *peers)
 
 
 def direct(tool: Tool) -> Tool:
     return replace(tool, name=f"{tool.name} --direct", command=[*tool.command, "--direct"])
+
+
+def once(tool: Tool) -> Tool:
+    return replace(tool, runs_once=True)
 
 
 def beside_a_slow_peer(title: str, steps: Sequence[object], large: Path, slow: Tool) -> None:
@@ -102,35 +108,43 @@ def tokens() -> None:
         measure(replace(peer("prepare_tokenizer", saved), environment={"BENCH_TOKENIZER": name}), repeats=1)
         steps = [{"tokenize": {"tokenizer": name}}, TOKENS[1]]
         for kind, make in (("generated", corpus.jsonl), ("real", corpus.real)):
-            slow = peer("datatrove_tokens", make(50 * SCALE))
+            slow = once(peer("datatrove_tokens", make(50 * SCALE)))
             slow.environment["BENCH_TOKENIZER"] = str(saved)
-            beside_a_slow_peer(f"Tokenize and pack: {name}, {kind} text", steps, make(1000 * SCALE), slow)
+            beside_a_slow_peer(f"Tokenize and pack: {name}, {kind} text", steps, make(500 * SCALE), slow)
 
 
 @suite
 def chat() -> None:
     """Both get the same input, since the peer takes seconds to start."""
     for kind in ("generated", "real"):
-        source = corpus.conversations(150 * SCALE, real=kind == "real")
+        source = corpus.conversations(100 * SCALE, real=kind == "real")
         flow = ours(source, {"chat": {"tokenizer": SMOL}})
-        timings = measure(direct(flow), flow, peer("datasets_chat", source), digest=digests.of_tokens)
+        timings = measure(direct(flow), flow, once(peer("datasets_chat", source)), digest=digests.of_tokens)
         agree(*timings)
         table(f"Chat: {kind} text", timings, [corpus.megabytes_in(source)] * 3)
 
 
 @suite
-def workers() -> None:
-    source = corpus.jsonl(5000)
-    timings = measure(ours(source, *TOKENS), ours(source, *TOKENS, **ONE_WORKER), digest=digests.of_tokens)
+def large_file() -> None:
+    """Two workers against one. A plain load shows the part that only one worker can do."""
+    source = corpus.converted(size := 2000 * SCALE, "jsonl.gz", 1)
+    flows = [ours(source, *TOKENS, name=f"workers: {count},", workers=count) for count in (2, 1)]
+    for tool in flows:
+        # A smaller file is cut into as many shards as the full one.
+        tool.command = [*tool.command, "--set", f"run.shard_size={round(128e6 * min(SCALE, 1))}"]
+    timings = measure(*map(direct, flows), *flows, digest=digests.of_tokens, repeats=1)
     agree(*timings)
-    table("Tokenize and pack, on two workers and on one", timings, [5000] * 2)
+    timings += measure(direct(ours(source, name="the load alone,")), repeats=1)
+    title = f"Tokenize and pack one gzip file of {corpus.megabytes_in(source):g} MB"
+    table(title, timings, [size] * len(timings))
 
 
 @suite
 def dedup() -> None:
-    source = corpus.jsonl(1000)
-    signing = peer("datatrove_signatures", corpus.jsonl(20))
-    signatures, near = measure(signing, ours(source, {"dedup": {"method": "near"}}))
+    source = corpus.jsonl(500)
+    signing = once(peer("datatrove_signatures", corpus.jsonl(10)))
+    flow = ours(source, {"dedup": {"method": "near"}})
+    signatures, *near = measure(signing, direct(flow), flow)
     # datatrove stops at the signatures, so the result is checked against the planted copies.
     kept = sw.open_dataset(OUTPUT, columns=["id"])
     ids = np.concatenate([batch["id"] for batch in kept.batches(1 << 16, format="numpy")])
@@ -141,7 +155,7 @@ def dedup() -> None:
         raise SystemExit(
             f"of {planted} planted copies {found} were removed, and {len(removed) - found} other rows"
         )
-    table("Near dedup", [near, signatures], [1000, 20])
+    table("Near dedup", [*near, signatures], [500, 500, 10])
 
 
 @suite
@@ -168,23 +182,11 @@ def read() -> None:
 
 
 @suite
-def dataloader() -> None:
-    folder = DATA / "loading"
-    shutil.rmtree(folder, ignore_errors=True)
-    measure(ours(corpus.jsonl(200), *TOKENS), repeats=1)
-    shutil.copytree(OUTPUT, folder / "cache")
-    timings = measure(peer("shardwright_read_dataloader", folder), peer("shardwright_read", folder))
-    timings[0].name, timings[1].name = "to_dataloader()", "Loader"
-    agree(*timings)
-    millions = round(timings[0].printed["digest"][0] / 1e6, 1)
-    table("to_dataloader() beside the Loader", timings, [millions] * 2, "M tokens")
-
-
-@suite
 def rerun() -> None:
     files, source = sorted(corpus.jsonl(101, 101).iterdir()), DATA / "growing"
     timings = []
-    for tool in (ours(source, *TOKENS), peer("datasets_tokens", source)):
+    flow = ours(source, *TOKENS)
+    for tool in (direct(flow), flow, once(peer("datasets_tokens", source))):
         shutil.rmtree(source, ignore_errors=True)
         source.mkdir()
         for file in files[:100]:
@@ -202,7 +204,7 @@ def rerun() -> None:
         timings += measure(idle, digest=digests.of_tokens, before=lambda: None)
         shutil.rmtree(saved)
     agree(*timings)
-    table("Tokenize again after one file is added to 100", timings, [101] * 4)
+    table("Tokenize again after one file is added to 100", timings, [101] * len(timings))
 
 
 @suite
@@ -227,7 +229,7 @@ def growth() -> None:
 
 @suite
 def formats() -> None:
-    size = 2000 * SCALE
+    size = 1000 * SCALE
     for suffix in ("jsonl.gz", "jsonl.zst", "parquet", "csv", "drifting JSON"):
         source = corpus.jsonl(size, drifting=True) if " " in suffix else corpus.converted(size, suffix)
         datasets = replace(peer("datasets_load", source), may_fail=" " in suffix)
@@ -245,7 +247,7 @@ def s3() -> None:
         options = services.s3_options(endpoint)
         os.environ["BENCH_S3"] = json.dumps(options)
         (filesystem := s3fs.S3FileSystem(**options)).mkdir("bench")
-        for file in corpus.jsonl(size := 1000 * SCALE).iterdir():
+        for file in corpus.jsonl(size := 500 * SCALE).iterdir():
             filesystem.put_file(str(file), f"bench/raw/{file.name}")
         source = {"paths": "s3://bench/raw", "storage_options": options}
         # Offline, `datasets` refuses every URL. Its one other request counts the download.
@@ -293,9 +295,11 @@ def main(names: Sequence[str]) -> None:
         os.environ["PREFECT_API_URL"] = server.api_url
         for name in names:
             print(name, file=sys.stderr)
+            began = time.perf_counter()
             SUITES[name]()
+            print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
     clear_output()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(SUITES))
+    main(sys.argv[1:] or [name for name in SUITES if name not in ON_REQUEST])

@@ -38,6 +38,8 @@ class Tool:
     environment: dict[str, str] = field(default_factory=dict)
     source: object = None
     may_fail: bool = False
+    # For a tool so slow that more runs would change no conclusion.
+    runs_once: bool = False
 
 
 @dataclass
@@ -64,6 +66,8 @@ class Timing:
         return statistics.median(self.cpu_runs)
 
     def __str__(self) -> str:
+        if len(self.runs) == 1:
+            return f"{self.seconds:.3g} s, in one run"
         return f"{self.seconds:.3g} s ({min(self.runs):.3g} to {max(self.runs):.3g})"
 
 
@@ -106,6 +110,8 @@ def measure(
     timings = [Timing(tool.name) for tool in tools]
     for turns_left in reversed(range(repeats)):
         for tool, timing in zip(tools, timings, strict=True):
+            if tool.runs_once and turns_left:
+                continue
             before()
             _warm(tool.source)
             _run(tool, timing)
