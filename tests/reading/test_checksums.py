@@ -20,7 +20,7 @@ from support.damage import flip, to_format_1
 READS = {
     "rows": list,
     "index": lambda ds: ds[777],
-    "other column": lambda ds: ds.select_columns("id")[777],
+    "column": lambda ds: ds.select_columns("text")[777],
     "shuffle": lambda ds: list(ds.shuffle().batches(64, "arrow")),
     "lanes": lambda ds: list(ds.shuffle(buffer_size=100)),
     "mixture": lambda ds: list(sw.concat([ds, ds])),
@@ -41,6 +41,13 @@ def test_flipped_bit_reaches_no_reader(store, read, remote):
     with pytest.raises(sw.ShardwrightError, match=f"{path} is damaged.*`shardwright verify "):
         READS[read](ds)
     assert ds[0]["id"] == 0
+
+
+def test_flipped_bit_in_another_column_is_an_error_unless_that_is_never_fetched(store):
+    path = flip(store, read_manifest(store).parts[0].path, b"row 777")
+    with pytest.raises(sw.ShardwrightError, match=f"{path} is damaged"):
+        sw.open_dataset(store.location, columns=["id"])[777]
+    assert ids_of(sw.open_dataset(f"local://{store.location}", columns=["id"])) == list(range(1000))
 
 
 def test_damaged_copy_on_the_node_is_fetched_again(store, alone):
