@@ -121,7 +121,8 @@ def huge(folder: Path, terabytes: float) -> None:
     build(corpus.jsonl(min(127, terabytes * 1e4) * REAL_PARTS, REAL_PARTS), folder / "real", [])
     real, store, chance = open_store(folder / "real"), open_store(folder / "huge"), random.Random(0)
     records = [load_record(real, path.rpartition("/")[2]) for path in sorted(real.list("work/records"))]
-    choices = [part for record in records if record for part in record.outputs["train"].parts]
+    outputs = [output for record in records if record for output in record.outputs.values()]
+    choices = [part for output in outputs for part in output.parts]
     (folder / "huge/data").mkdir(parents=True)
     parts: list[Part] = []
     size = 0
