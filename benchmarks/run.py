@@ -80,7 +80,10 @@ def load() -> None:
 @suite
 def transform() -> None:
     source = corpus.jsonl(size := 2000 * SCALE)
-    peers = [peer("datasets_map", source), peer("daft_map", source), once(peer("datatrove_map", source))]
+    peers = [
+        peer("datasets_map", source),
+        *(once(peer(f"{name}_map", source)) for name in ("datatrove", "daft")),
+    ]
     side_by_side("Filter and map", size, ours(source, *MAP), *peers)
 
 
