@@ -1,11 +1,15 @@
 import bz2
 import gzip
 import lzma
+import threading
 
 import pytest
 import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
 
 from shardwright.errors import BadFile
+from shardwright.sources.io.compression import decompress
 from support.sources import blocks_of, load, write
 
 ROWS = [{"n": n} for n in range(40)]
@@ -53,6 +57,24 @@ def test_flipped_bit_or_trailing_rubbish_is_an_error(tmp_path, ending):
 def test_truncation_names_the_line_at_which_the_data_stops(tmp_path):
     with pytest.raises(BadFile, match="line 41: the gzip data is cut short"):
         load(write(tmp_path / "a.jsonl.gz", gzip.compress(DATA) + gzip.compress(DATA)[:11]))
+
+
+@given(st.integers(1, 60), st.integers(1, 90), st.sampled_from(["corrupt", "cut short", "gone"]))
+def test_all_that_precedes_a_fault_is_given_and_only_the_callers_thread_reads(chunk, block, fault):
+    data = gzip.compress(DATA) * 2 + {"corrupt": b"rubbish" * 9, "cut short": b"\x1f\x8b", "gone": b""}[fault]
+    threads, given_back = set(), []
+
+    def chunks():
+        for at in range(0, len(data), chunk):
+            threads.add(threading.current_thread())
+            yield data[at : at + chunk]
+        if fault == "gone":
+            raise BadFile(fault)
+
+    with blocks_of(block), pytest.raises(BadFile, match=fault):
+        given_back.extend(decompress("gzip", chunks()))
+    assert b"".join(given_back) == DATA * 2
+    assert threads == {threading.current_thread()}
 
 
 def test_plain_twice_compressed_and_long_window_files_are_read(tmp_path):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from shardwright.background import in_thread
 from shardwright.errors import BadFile
 from shardwright.sources import limits
 
@@ -19,6 +21,8 @@ _MAGIC = {
 }
 _ADVICE = "Download or write it again."
 _ZSTD_WINDOW_LOG = 31
+# Each member's end copies the input that is left, and a file may have a member a row.
+_INPUT_BYTES = 64 << 10
 
 
 def find_compression(head: bytes) -> str | None:
@@ -49,29 +53,63 @@ def _codec(name: str) -> tuple[Callable[[], Any], Any]:
 
 
 def decompress(name: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """The data of every gzip member or zstd frame in turn, at most BLOCK_BYTES at a time."""
-    new_member, corrupt = _codec(name)
-    member = None
-    # Each member's end copies the input that is left, and a file may have a member a row.
-    for data in _sliced(chunks, 1 << 16):
-        while data or (member and not member.needs_input):
-            if member is None:
-                # Tapes and some writers pad with zeros.
-                if not (data := data.lstrip(b"\0")):
-                    break
-                member = new_member()
-            try:
-                part = member.decompress(data, limits.BLOCK_BYTES)
-            except corrupt as error:
-                raise BadFile(f"the {name} data is corrupt ({error})", advice=_ADVICE) from None
-            if part:
-                yield part
-            data = b""
-            if member.eof:
-                data, member = member.unused_data, None
-    if member is not None:
+    """The data of every gzip member or zstd frame in turn, at most BLOCK_BYTES at a time.
+
+    Past the first chunk, a thread decompresses the next block while the caller parses this one.
+    `chunks` reports progress and feeds a checksum, so only the caller's thread takes from it.
+    """
+    members = _Members(name)
+    yield from members.parts(next(chunks, b""))
+    block: list[bytes] = []
+    try:
+        for parts in map(members.parts, chunks):
+            has_more = True
+            while has_more:
+                ready, block = block, []
+                filling = in_thread(partial(_fill, block, parts), "decompress")
+                yield from ready
+                has_more = filling.result()
+    except BadFile:
+        yield from block  # What came before the fault gives it its line.
+        raise
+    yield from block
+    if members.current is not None:
         raise BadFile(f"the {name} data is cut short", advice=_ADVICE)
 
 
-def _sliced(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
-    return (chunk[at : at + size] for chunk in chunks for at in range(0, len(chunk), size))
+def _fill(block: list[bytes], parts: Iterator[bytes]) -> bool:
+    """Whether the block was full before `parts` ended."""
+    size = 0
+    for part in parts:
+        block.append(part)
+        if (size := size + len(part)) >= limits.BLOCK_BYTES:
+            return True
+    return False
+
+
+class _Members:
+    """Decompresses a stream's chunks in turn. A member may go on from one to the next."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._new_member, self._corrupt = _codec(name)
+        self.current: Any = None
+
+    def parts(self, chunk: bytes) -> Iterator[bytes]:
+        for at in range(0, len(chunk), _INPUT_BYTES):
+            data = chunk[at : at + _INPUT_BYTES]
+            while data or (self.current and not self.current.needs_input):
+                if self.current is None:
+                    # Tapes and some writers pad with zeros.
+                    if not (data := data.lstrip(b"\0")):
+                        break
+                    self.current = self._new_member()
+                try:
+                    part = self.current.decompress(data, limits.BLOCK_BYTES)
+                except self._corrupt as error:
+                    raise BadFile(f"the {self._name} data is corrupt ({error})", advice=_ADVICE) from None
+                if part:
+                    yield part
+                data = b""
+                if self.current.eof:
+                    data, self.current = self.current.unused_data, None
