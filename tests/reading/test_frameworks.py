@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
@@ -56,6 +57,22 @@ def test_huggingface_gets_the_same_rows(tmp_path):
     assert list(ds.to_huggingface()) == list(ds)
     assert ds.take(0).to_huggingface().column_names == ["input_ids", "meta"]
     assert list(islice(ds.repeat().to_huggingface(), 7)) == list(ds.repeat().take(7))
+
+
+@pytest.mark.parametrize("view", [lambda ds: ds, lambda ds: ds.repeat(), lambda ds: ds.map(dict)])
+def test_huggingface_warns_that_only_trl_uses_masks_and_borders(tmp_path, monkeypatch, view):
+    ds = sw.open_dataset(make_cache(tmp_path, token_table([[1, 2]], [[0, 1]], [[1, 1]])))
+    monkeypatch.delitem(sys.modules, "trl", raising=False)
+    with pytest.warns(UserWarning, match="for_model") as caught:
+        view(ds).to_huggingface()
+    assert [(str(one.message).split()[4], one.filename) for one in caught] == [
+        ("assistant_masks,", __file__),
+        ("seq_lengths,", __file__),
+    ]
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        view(ds.select_columns(["input_ids"])).to_huggingface()
+        monkeypatch.setitem(sys.modules, "trl", None)
+        view(ds).to_huggingface()
 
 
 def test_huggingface_gets_a_column_that_a_map_fills_late(ds):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ from shardwright.reading.token_batches import OWN_LOSS_MASKS, attention_mask_of
 
 _Rows = Sequence[Mapping[str, Any]]
 _RIGHT_CALL = "Pass train_dataset=ds.for_model() and data_collator=ds.collator()."
+# What follows if one of these columns is left out.
+_LOSSES = {
+    **dict.fromkeys(("assistant_masks", *OWN_LOSS_MASKS), "prompts are learnt"),
+    "seq_lengths": "packed documents see each other",
+}
 # These of transformers add an attention_mask or number the positions anew, which hides documents' borders.
 _JOINING_COLLATORS = {
     "DataCollatorWithPadding",
@@ -98,11 +104,20 @@ def check_collator(rows: _Rows) -> None:
 def warn_of_dropped_columns(columns: Collection[str]) -> None:
     """For plain rows. Trainer removes the columns that the model does not name, before any collator."""
     collate, kept = calling_collator()
-    losses = dict.fromkeys(("assistant_masks", *OWN_LOSS_MASKS), "prompts are learnt")
-    losses["seq_lengths"] = "packed documents see each other"
-    for name, loss in losses.items():
+    for name, loss in _LOSSES.items():
         if name in columns and (_makes_own_labels(collate) or (kept is not None and name not in kept)):
             warnings.warn(f"The column {name} is ignored, so {loss}. {_RIGHT_CALL}", stacklevel=2)
+
+
+def warn_unless_for_trl(columns: Collection[str]) -> None:
+    """For a copy in `datasets`, whose reader cannot be seen. Only trl's trainers use these columns."""
+    for name, loss in _LOSSES.items():
+        if name in columns and "trl" not in sys.modules:
+            warnings.warn(
+                f"trl uses the column {name}, but transformers' Trainer would drop it, so that {loss}. "
+                f"For Trainer: {_RIGHT_CALL}",
+                stacklevel=4,
+            )
 
 
 def _makes_own_labels(collate: Any) -> bool:

@@ -20,6 +20,7 @@ from shardwright.columns.media_features import of_media_columns
 from shardwright.columns.observe import MixedValues, UnstorableValue, observe_array
 from shardwright.columns.shape import Shape, schema_of
 from shardwright.errors import ShardwrightError
+from shardwright.reading.collator import warn_unless_for_trl
 from shardwright.reading.formats import optional_import
 from shardwright.reading.order.base import RowOrder
 from shardwright.reading.rows.base import RowLookup
@@ -31,6 +32,7 @@ def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
     """`datasets` maps only Arrow streams, so the rows are copied to one, in a folder that goes at exit."""
     datasets = optional_import("datasets")
     if order.length is None:
+        warn_unless_for_trl(() if rows.schema is None else rows.schema.names)
         features = None if rows.schema is None else _features(datasets, rows.schema, rows)
         return datasets.IterableDataset.from_generator(
             partial(read_rows, order, rows, range(order.end)), features
@@ -43,6 +45,7 @@ def to_huggingface(order: RowOrder, rows: RowLookup) -> Any:
         _write_mapped(path, tables)
     with pa.ipc.open_stream(path) as written:
         features = _features(datasets, written.schema, rows)
+    warn_unless_for_trl(features)
     return datasets.Dataset.from_file(path, datasets.DatasetInfo(features=features))
 
 
