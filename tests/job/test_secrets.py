@@ -1,9 +1,11 @@
 import html
 import json
+import pprint
 import shlex
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,6 +71,13 @@ def test_secret_is_blanked_however_an_error_escapes_it(middle):
     as_json = [json.dumps(body), json.dumps(body, ensure_ascii=False)]
     shown = [body, ascii(body), secret.encode(), urlencode(body), html.escape(secret), *as_json]
     shown += [shlex.quote(secret), *(text.encode() for text in as_json)]
+    shown += [yaml.dump(body)] * ("\n" not in secret)
     for value in shown:
         for text in (str(value), repr(ValueError(value))):
             assert "hunter" not in redact(text, [secret])
+
+
+@pytest.mark.parametrize("show", [yaml.dump, pprint.pformat])
+def test_private_key_is_blanked_though_its_lines_are_indented(show):
+    key = "".join(f"{'hunter2/' * 8}{line}\n" for line in range(5))
+    assert "hunter" not in redact(show({"private_key": key}), [key])

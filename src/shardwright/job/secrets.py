@@ -2,15 +2,19 @@
 
 import html
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
+import yaml
+
 BLANK = "***"
 # A shorter secret turns up inside ordinary words, where redacting it would give it away.
 _SHORTEST = 4
+_SHORTEST_LINE = 16
 
 # In abfss://container@account.dfs.core.windows.net, what stands before the @ is part of the address.
 CONTAINER_URL = r"(?:abfss?|az|wasbs?)://(?P<container>[^/\s:@]+)@"
@@ -103,7 +107,9 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 @lru_cache(maxsize=8)
 def _spellings(secrets: frozenset[str]) -> list[str]:
     """Longest first."""
-    spellings = set(secrets)
+    # YAML and pprint indent the lines of a private key, so each counts alone too.
+    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+    spellings = {*secrets, *(line for line in lines if len(line) >= _SHORTEST_LINE)}
     # Such as JSON, sent as bytes, and shown in the repr of an exception.
     for _ in range(3):
         spellings |= {escaped for spelling in spellings for escaped in _escaped(spelling)}
@@ -123,5 +129,6 @@ def _escaped(text: str) -> Iterator[str]:
         yield from (repr(data)[2:-1], repr(b'"' + data)[3:-1], data.decode(errors="replace"))
         yield from (quote(data), quote(data, safe=""), quote_plus(data))
     yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    yield from (yaml.dump(text, default_style='"', width=math.inf)[1:-2], text.replace("'", "''"))
     yield from (html.escape(text), html.escape(text, quote=False))
     yield text.replace("'", "'\"'\"'")  # As `shlex.quote` puts it in a command.
