@@ -88,7 +88,7 @@ def test_shuffled_columns_are_those_on_disk_and_are_fetched_once(
     url, tmp_path, fetched, monkeypatch, loaded_batches
 ):
     monkeypatch.setattr(index, "MAX_LOADED_BATCHES", loaded_batches)
-    monkeypatch.setattr(remote, "_TABLE_BYTES", 500)
+    monkeypatch.setattr(column_table, "_PAGE_BYTES", 500)
     table = pictures()
     for where in (url, tmp_path / "local"):
         make_cache(where, [table[:1000], table[1000:]], block_bytes=100_000)

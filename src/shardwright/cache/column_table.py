@@ -17,6 +17,8 @@ import xxhash
 END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # Columns that are this share of their batch are read with the rest of it, so one alone needs no checksum.
 WHOLE_SHARE = 0.9
+# How much of a table one request fetches, so that the batches nearby need none.
+_PAGE_BYTES = 8 << 10
 
 
 class Extent(NamedTuple):
@@ -30,8 +32,26 @@ class Extent(NamedTuple):
         return xxhash.xxh3_64_intdigest(memoryview(message)[self.start : self.stop]) == self.checksum
 
 
+class EntryPlace(NamedTuple):
+    """The start and stop in a part of a page of its table, and one entry's bytes in that page."""
+
+    page: tuple[int, int]
+    entry: slice
+
+
 def entry_size(columns: int) -> int:
     return 16 * (columns + 1) + 8
+
+
+def find_entry(number: int, count: int, end: int, part_size: int, columns: int) -> EntryPlace | None:
+    """For one of the `count` record batches that stop at `end`. None if their part has no table."""
+    size, table = entry_size(columns), end + len(END_OF_STREAM)
+    if table + count * size > part_size:
+        return None
+    together = max(1, _PAGE_BYTES // size)
+    first, at = number - number % together, number % together * size
+    page = table + first * size, table + min(first + together, count) * size
+    return EntryPlace(page, slice(at, at + size))
 
 
 def first_buffers(schema: pa.Schema) -> list[int] | None:

@@ -90,7 +90,8 @@ class PartTable(BlockTable):
 
     def places_beside(self, index: int) -> list[Place]:
         """Of all blocks in the same part."""
-        return list(map(self.place, np.flatnonzero(self._file_of == self._file_of[index]).tolist()))
+        number, count, _ = self.in_part(index)
+        return list(map(self.place, range(index - number, index - number + count)))
 
     def files(self, indices: Ints) -> set[tuple[str, int]]:
         """The path and size of the parts that hold these blocks."""

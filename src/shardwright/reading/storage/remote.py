@@ -30,8 +30,6 @@ REQUEST_BYTES = 8 << 20
 # Another request would cost more than so small a block, or such a gap between two columns.
 _SMALL_BLOCK_BYTES = 32 << 10
 _GAP_BYTES = 16 << 10
-# How much of a column table one request fetches, so that the blocks nearby need none.
-_TABLE_BYTES = 8 << 10
 
 # Starts and stops in a part.
 Ranges = list[tuple[int, int]]
@@ -65,8 +63,7 @@ class RemoteBlocks(PartBlocks):
             return super().load(index, columns, mapped)
         except ShardwrightError:
             # Or the damage would outlast the cache's repair.
-            place = self.table.place(index)
-            self._node.drop(self._key(place, _ranges(place)))
+            self._node.drop(self._key(self.table.place(index)))
             raise
 
     def _decode(self, index: int, columns: Sequence[int], mapped: bool) -> pa.RecordBatch:
@@ -84,14 +81,10 @@ class RemoteBlocks(PartBlocks):
         is_some = 0 < len(set(columns)) < len(self.schema)
         if not is_some or place.size < _SMALL_BLOCK_BYTES or not place.checksum or self._holds(place):
             return []
-        number, count, end = self.table.in_part(index)
-        size = column_table.entry_size(len(self.schema))
-        table, together = end + len(column_table.END_OF_STREAM), max(1, _TABLE_BYTES // size)
-        if table + count * size > place.file_size:  # The part has no column table.
+        found = column_table.find_entry(*self.table.in_part(index), place.file_size, len(self.schema))
+        if not found:
             return []
-        first = number - number % together
-        span = table + first * size, table + min(first + together, count) * size
-        entry = memoryview(self._stored(index, place, [span]))[(number - first) * size :][:size]
+        entry = memoryview(self._stored(index, place, [found.page]))[found.entry]
         extents = column_table.read_entry(bytes(entry), columns, place.checksum, place.size)
         saves = _size(_ranges(place, extents)) < place.size * column_table.WHOLE_SHARE
         # A server that takes no ranges has just sent every block.
@@ -105,11 +98,12 @@ class RemoteBlocks(PartBlocks):
             data = data[stop - start :]
         return message
 
-    def _key(self, place: Place, ranges: Ranges) -> str:
-        return digest(self._store.location, place.path, place.file_size, ranges)
+    def _key(self, place: Place, ranges: Ranges | None = None) -> str:
+        """Of these ranges, or of the whole block."""
+        return digest(self._store.location, place.path, place.file_size, ranges or _ranges(place))
 
     def _holds(self, place: Place) -> bool:
-        return self._node.get(self._key(place, _ranges(place)), place.size) is not None
+        return self._node.get(self._key(place), place.size) is not None
 
     def _bytes(self, index: int, place: Place, mapped: bool) -> bytes | pa.Buffer:
         return self._stored(index, place, _ranges(place))
@@ -148,7 +142,7 @@ class RemoteBlocks(PartBlocks):
 
     def _keep_whole(self, index: int, file: memoryview) -> None:
         for place in self.table.places_beside(index):
-            self._node.put(self._key(place, _ranges(place)), file[place.start : place.start + place.size])
+            self._node.put(self._key(place), file[place.start : place.start + place.size])
 
 
 def _ranges(place: Place, extents: Sequence[Extent] = ()) -> Ranges:
