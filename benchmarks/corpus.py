@@ -16,6 +16,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
@@ -42,22 +44,24 @@ def _phrases() -> list[bytes]:
     return [json.dumps(phrase, ensure_ascii=False)[1:-1].encode() for phrase in phrases + words]
 
 
-def _lines(drifting: bool) -> Iterator[bytes]:
-    phrases, rng = np.array(_phrases(), object), np.random.default_rng(0)
-    number, text = 0, b""
+def _texts() -> Iterator[bytes]:
+    phrases, rng = pa.array(_phrases()), np.random.default_rng(0)
     while True:
-        for length in (2 + rng.lognormal(4.0, 0.9, 1000)).astype(int):
-            is_copy = number % COPY_EVERY == 1 and len(text) > 2000
-            text = (
-                text + b"the end" if is_copy else b"".join(phrases[rng.integers(len(phrases), size=length)])
-            )
-            # A new key every 10,000 rows, and whole numbers that turn into fractions.
-            late = number // 10_000
-            meta = b', "meta": {"key%d": 1, "rank": %a}' % (late % 20, late / 2 if late % 2 else late)
-            url = b"https://example.org/%x" % (number * 2654435761 % 2**40)
-            row = b'{"id": %d, "text": "%s", "url": "%s", "score": %.4f' % (number, text, url, rng.random())
-            yield row + meta * drifting + b"}\n"
-            number += 1
+        ends = (2 + rng.lognormal(4.0, 0.9, 1000)).astype("i4").cumsum(dtype="i4")
+        chosen = phrases.take(rng.integers(len(phrases), size=ends[-1]))
+        yield from pc.binary_join(pa.ListArray.from_arrays(np.insert(ends, 0, 0), chosen), b"").to_pylist()
+
+
+def _lines(drifting: bool) -> Iterator[bytes]:
+    rng, text = random.Random(0), b""
+    for number, fresh in enumerate(_texts()):
+        text = text + b"the end" if number % COPY_EVERY == 1 and len(text) > 2000 else fresh
+        # A new key every 10,000 rows, and whole numbers that turn into fractions.
+        late = number // 10_000
+        meta = b', "meta": {"key%d": 1, "rank": %a}' % (late % 20, late / 2 if late % 2 else late)
+        url = b"https://example.org/%x" % (number * 2654435761 % 2**40)
+        row = b'{"id": %d, "text": "%s", "url": "%s", "score": %.4f' % (number, text, url, rng.random())
+        yield row + meta * drifting + b"}\n"
 
 
 def _once(name: str, write: Callable[[Path], None]) -> Path:
@@ -75,7 +79,7 @@ def jsonl(megabytes: float, files: int = 16, *, drifting: bool = False) -> Path:
     def write(folder: Path) -> None:
         lines = _lines(drifting)
         for number in range(files):
-            with open(folder / f"part-{number:06}.jsonl", "wb") as file:
+            with open(folder / f"part-{number:06}.jsonl", "wb", buffering=1 << 20) as file:
                 while file.tell() < megabytes * 1e6 / files:
                     file.write(next(lines))
 

@@ -1,4 +1,4 @@
-"""Make `.bench/ours` and `.bench/peers`. pip compiles the bytecode, without which imports skew the ratios."""
+"""Make `.bench/ours` and `.bench/peers`. Without compiled bytecode, imports would skew the ratios."""
 
 import subprocess
 import venv
@@ -25,12 +25,19 @@ def pip(name: str, *arguments: str) -> None:
     subprocess.run([BENCH / name / "bin/python", "-m", "pip", "install", "--quiet", *arguments], check=True)
 
 
+def uv(name: str, *arguments: str) -> None:
+    """It installs many packages several times as fast as pip."""
+    programs = BENCH / name / "bin"
+    options = ["--quiet", "--compile-bytecode", "--python", programs / "python"]
+    subprocess.run([programs / "uv", "pip", "install", *options, *arguments], check=True)
+
+
 def main() -> None:
     for name, packages in (("ours", [f"{ROOT}[s3,web]", "transformers", "zstandard"]), ("peers", PEERS)):
         if not (BENCH / name / "ready").exists():
             venv.create(BENCH / name, with_pip=True)
-            pip(name, TORCH)
-            pip(name, *packages)
+            pip(name, TORCH, "uv")
+            uv(name, *packages)
             (BENCH / name / "ready").touch()
     pip("ours", "--no-deps", "--force-reinstall", str(ROOT))
 

@@ -65,7 +65,8 @@ def daft_map() -> None:
 
     types = {"text": daft.DataType.string(), "len": daft.DataType.int64()}
 
-    @daft.func.batch(return_dtype=daft.DataType.struct(types), unnest=True, batch_size=1000)
+    # With `batch_size=1000`, as the others have it, the job takes ten times as long.
+    @daft.func.batch(return_dtype=daft.DataType.struct(types), unnest=True)
     def cleaned(texts: Any) -> Any:
         import pyarrow
 

@@ -26,7 +26,7 @@ TOKENS = [{"tokenize": {"tokenizer": GPT2}}, {"pack": {"length": 1024}}]
 MAP = [{"filter": "score > 0.2"}, {"map": {"fn": f"{HERE}/steps.py:clean", "batched": True}}]
 NO_SERVER = {"name": "shardwright, no server", "PREFECT_API_URL": ""}
 # These take long and have no peer, so they run only when they are named.
-ON_REQUEST = ("growth", "scale")
+ON_REQUEST = ("small_files", "growth", "scale")
 # Shrinks the inputs of the suites `load`, `transform`, `formats`, `s3`, `tokens`, `chat` and `large_file`.
 SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 
@@ -135,9 +135,9 @@ def large_file() -> None:
     for tool in flows:
         # A smaller file is cut into as many shards as the full one.
         tool.command = [*tool.command, "--set", f"run.shard_size={round(128e6 * min(SCALE, 1))}"]
-    timings = measure(*map(direct, flows), *flows, digest=digests.of_tokens, repeats=1)
+    timings = measure(*map(direct, flows), *map(once, flows), digest=digests.of_tokens)
     agree(*timings)
-    timings += measure(direct(ours(source, name="the load alone,")), repeats=1)
+    timings += measure(direct(ours(source, name="the load alone,")))
     title = f"Tokenize and pack one gzip file of {corpus.megabytes_in(source):g} MB"
     table(title, timings, [size] * len(timings))
 
@@ -215,6 +215,10 @@ def fixed() -> None:
     line = corpus.jsonl(0.000001, 1)
     tools = [direct(ours(line)), ours(line), ours(line, **NO_SERVER), peer("datasets_load", line)]
     table("A job of one line", measure(*tools), [1] * 4, "rows")
+
+
+@suite
+def small_files() -> None:
     counts = [200, 1000, 10_000]  # Up to 200, each has a task run of its own.
     timings = measure(*(ours(corpus.jsonl(count / 1000, count)) for count in counts))
     table("Small files", timings, counts, "files")
@@ -300,6 +304,8 @@ def main(names: Sequence[str]) -> None:
             print(name, file=sys.stderr)
             began = time.perf_counter()
             SUITES[name]()
+            # All of it would fill a RAM disk, and it is quick to write again.
+            shutil.rmtree(corpus.FOLDER, ignore_errors=True)
             print(f"{name} took {time.perf_counter() - began:.0f} s", file=sys.stderr)
     clear_output()
 
