@@ -3,13 +3,15 @@
 import json
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import shardwright as sw
 from shardwright.cache import index
 from shardwright.cache.maintenance import verify
-from shardwright.cache.store import open_store
+from shardwright.cache.store import RemoteStore, open_store
 from shardwright.cache.versions import read_manifest
+from shardwright.reading.storage import remote
 
 RELEASED = Path(__file__).parent / "released"
 FORMAT_2 = RELEASED / "format-2"
@@ -66,6 +68,24 @@ def test_loader_state_resumes_on_a_compressed_cache(compression):
     assert (manifest.format_version, manifest.compression) == (2, compression)
     dataset = sw.open_dataset(cache).shuffle(2, buffer_size=16)
     assert_resumes(dataset, stored(FORMAT_2)["checkpoints"][compression])
+
+
+def test_column_tables_let_a_remote_read_fetch_some_columns(monkeypatch, request):
+    monkeypatch.setattr(remote, "_SMALL_BLOCK_BYTES", 0)
+    monkeypatch.setattr(remote, "_GAP_BYTES", 0)
+    release, files, url = RELEASED / "0.2.0", fsspec.filesystem("memory"), "memory://released"
+    files.put(str(release / "cache"), url, recursive=True)
+    request.addfinalizer(lambda: files.rm(url, recursive=True))
+    fetched, read = [], RemoteStore.read
+
+    def recorded(*arguments, **options):
+        fetched.append(read(*arguments, **options))
+        return fetched[-1]
+
+    monkeypatch.setattr(RemoteStore, "read", recorded)
+    rows = [{"id": row["id"], "meta": row["meta"]} for row in stored(release)["rows"]["train"]]
+    assert list(sw.open_dataset(url, columns=["id", "meta"])) == rows
+    assert fetched and "é row".encode() not in b"".join(fetched)
 
 
 def test_state_of_a_remixed_epoch_resumes():

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from shardwright.reading.mixing import concat, interleave
     from shardwright.reading.opening import open_dataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Dataset",
     "Loader",
