@@ -22,7 +22,7 @@ PEERS = [
 
 
 def pip(name: str, *arguments: str) -> None:
-    subprocess.run([BENCH / name / "bin/python", "-m", "pip", "install", "--quiet", *arguments], check=True)
+    subprocess.run([BENCH / name / "bin/python", "-m", "pip", "--quiet", *arguments], check=True)
 
 
 def uv(name: str, *arguments: str) -> None:
@@ -36,10 +36,13 @@ def main() -> None:
     for name, packages in (("ours", [f"{ROOT}[s3,web]", "transformers", "zstandard"]), ("peers", PEERS)):
         if not (BENCH / name / "ready").exists():
             venv.create(BENCH / name, with_pip=True)
-            pip(name, TORCH, "uv")
+            pip(name, "install", TORCH, "uv")
             uv(name, *packages)
+            if name == "peers":
+                # litdata wants it for images alone. Beside a CPU build of torch it breaks transformers.
+                pip(name, "uninstall", "--yes", "torchvision")
             (BENCH / name / "ready").touch()
-    pip("ours", "--no-deps", "--force-reinstall", str(ROOT))
+    pip("ours", "install", "--no-deps", "--force-reinstall", str(ROOT))
 
 
 if __name__ == "__main__":
