@@ -46,6 +46,9 @@ class Engine:
     def token(self, number: int) -> str:
         return self._tokenizer.id_to_token(number) or ""
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
     def spellings(self, texts: pa.Array | pa.ChunkedArray) -> int:
         """How often `texts` spell a special token."""
         if not self._special_pattern:
