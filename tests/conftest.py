@@ -2,10 +2,12 @@ import os
 import uuid
 from types import SimpleNamespace
 
+import fsspec
 import pytest
 from hypothesis import HealthCheck, settings
 
 import shardwright as sw
+from shardwright.cache.store import RemoteStore
 from support import services
 from support.project import Project
 
@@ -52,6 +54,25 @@ def s3(s3_endpoint):
     fs.mkdir(bucket := f"test-{uuid.uuid4().hex[:12]}")
     yield SimpleNamespace(url=f"s3://{bucket}", options=options, fs=fs)
     fs.rm(bucket, recursive=True)
+
+
+@pytest.fixture
+def memory_url():
+    yield (name := f"memory://{uuid.uuid4().hex}")
+    fsspec.filesystem("memory").rm(name, recursive=True)
+
+
+@pytest.fixture
+def remote_reads(monkeypatch):
+    """The path and the answer of each read from a remote store."""
+    reads, read = [], RemoteStore.read
+
+    def recorded(store, path, start=None, stop=None):
+        reads.append((path, data := read(store, path, start, stop)))
+        return data
+
+    monkeypatch.setattr(RemoteStore, "read", recorded)
+    return reads
 
 
 @pytest.fixture(scope="session")

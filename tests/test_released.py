@@ -9,7 +9,7 @@ import pytest
 import shardwright as sw
 from shardwright.cache import index
 from shardwright.cache.maintenance import verify
-from shardwright.cache.store import RemoteStore, open_store
+from shardwright.cache.store import open_store
 from shardwright.cache.versions import read_manifest
 from shardwright.reading.storage import remote
 
@@ -70,22 +70,14 @@ def test_loader_state_resumes_on_a_compressed_cache(compression):
     assert_resumes(dataset, stored(FORMAT_2)["checkpoints"][compression])
 
 
-def test_column_tables_let_a_remote_read_fetch_some_columns(monkeypatch, request):
+def test_column_tables_let_a_remote_read_fetch_some_columns(monkeypatch, memory_url, remote_reads):
     monkeypatch.setattr(remote, "_SMALL_BLOCK_BYTES", 0)
     monkeypatch.setattr(remote, "_GAP_BYTES", 0)
-    release, files, url = RELEASED / "0.2.0", fsspec.filesystem("memory"), "memory://released"
-    files.put(str(release / "cache"), url, recursive=True)
-    request.addfinalizer(lambda: files.rm(url, recursive=True))
-    fetched, read = [], RemoteStore.read
-
-    def recorded(*arguments, **options):
-        fetched.append(read(*arguments, **options))
-        return fetched[-1]
-
-    monkeypatch.setattr(RemoteStore, "read", recorded)
+    release = RELEASED / "0.2.0"
+    fsspec.filesystem("memory").put(str(release / "cache"), memory_url, recursive=True)
     rows = [{"id": row["id"], "meta": row["meta"]} for row in stored(release)["rows"]["train"]]
-    assert list(sw.open_dataset(url, columns=["id", "meta"])) == rows
-    assert fetched and "é row".encode() not in b"".join(fetched)
+    assert list(sw.open_dataset(memory_url, columns=["id", "meta"])) == rows
+    assert remote_reads and "é row".encode() not in b"".join(data for _, data in remote_reads)
 
 
 def test_state_of_a_remixed_epoch_resumes():

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import threading
 import zipfile
 from html.parser import HTMLParser
@@ -18,7 +16,7 @@ from shardwright.display.markdown import markdown_summary
 from shardwright.display.report.charts import chart_of
 from shardwright.job.loading import load_job
 from support.jobs import build, write_jsonl
-from support.tokens import sentencepiece_style, version_1_environment
+from support.tokens import sentencepiece_style, version_1_path
 
 ROWS = [{"id": n, "text": f"page {n % 60}"} for n in range(100)]
 STEPS = [{"filter": {"where": "id >= 3", "name": "early"}}, {"dedup": {"column": "text"}}]
@@ -149,25 +147,29 @@ def test_report_has_the_funnel_by_source_and_the_change(cli, tmp_path):
     assert "input_ids as text <s> ▁ y y y y y </s>" in text
 
 
-def on_tokenizers_1(*arguments):
-    subprocess.run([sys.executable, "-P", *arguments], env=version_1_environment(), check=True)
+@pytest.fixture
+def on_tokenizers_1(project, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", version_1_path())
+    return project.cli
 
 
-def test_report_shows_ids_as_text_on_tokenizers_1(cli, tmp_path):
+def test_report_shows_ids_as_text_on_tokenizers_1(on_tokenizers_1, tmp_path):
     write_jsonl("a.jsonl", [{"text": "yy"}])
     tokenize = {"tokenize": {"tokenizer": str(sentencepiece_style(tmp_path / "tokenizer"))}}
     build({"source": "a.jsonl", "steps": [tokenize], "output": "cache"})
-    on_tokenizers_1("-m", "shardwright", "report", "cache")
+    on_tokenizers_1("report", "cache")
     assert "input_ids as text <s> ▁ y y </s>" in Page().text
 
 
-def test_report_shows_bare_ids_if_the_tokenizer_needs_a_later_library(cli, tmp_path):
+def test_report_shows_bare_ids_if_the_tokenizer_needs_a_later_library(
+    cli, on_tokenizers_1, project, tmp_path
+):
     write_jsonl("a.jsonl", [{"text": "yy"}])
     file = Path(sentencepiece_style(tmp_path / "tokenizer"), "tokenizer.json")
-    on_tokenizers_1("-c", f"import tokenizers as t; t.Tokenizer.from_file({str(file)!r}).save({str(file)!r})")
-    job = {"source": "a.jsonl", "steps": [{"tokenize": {"tokenizer": str(file.parent)}}], "output": "cache"}
-    Path("job.yaml").write_text(json.dumps(job))
-    on_tokenizers_1("-m", "shardwright", "run", "job.yaml", "--direct")
+    save_again = f"import tokenizers as t; t.Tokenizer.from_file({str(file)!r}).save({str(file)!r})"
+    on_tokenizers_1(program=("-c", save_again))
+    project.job({"tokenize": {"tokenizer": str(file.parent)}}, source="a.jsonl")
+    on_tokenizers_1("run", "job.yaml", "--direct")
     cli("report", "cache")
     assert "input_ids [1, " in Page().text
     assert "as text" not in Page().text

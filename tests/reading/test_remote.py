@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from shardwright.cache.store import RemoteStore
 from shardwright.reading.storage import retries
 from support.caches import ids_of, make_cache, numbered
 from support.services import wait_for
@@ -152,19 +151,13 @@ def test_lone_arrow_file_opens_from_s3(s3):
     assert ids_of(sw.open_dataset(f"s3://{part}", storage_options=s3.options)) == list(range(30))
 
 
-def test_eight_ranks_on_eight_nodes_fetch_a_shuffled_cache_about_once(s3, monkeypatch):
+def test_eight_ranks_on_eight_nodes_fetch_a_shuffled_cache_about_once(s3, monkeypatch, remote_reads):
     monkeypatch.setenv("SHARDWRIGHT_BLOCK_CACHE_GB", "0")
     edges = np.cumsum([0, 3000, 500, 9000, 40, 7460])
     tables = [pa.table({"id": np.arange(low, high)}) for low, high in pairwise(edges)]
     make_cache(s3.url, tables, block_bytes=1800, options=s3.options)
-    fetched, read = [], RemoteStore.read
-
-    def counted(store, path, start=None, stop=None):
-        fetched.append(len(data := read(store, path, start, stop)))
-        return data
-
     ds = sw.open_dataset(s3.url, storage_options=s3.options).shuffle(buffer_size=3500)
-    monkeypatch.setattr(RemoteStore, "read", counted)
+    remote_reads.clear()
     rows = [row for rank in range(8) for batch in sw.Loader(ds, 100, rank, 8) for row in batch["id"]]
     assert sorted(rows) == list(range(20_000))
-    assert sum(fetched) <= 1.2 * s3.fs.du(f"{s3.url}/data")
+    assert sum(len(data) for _, data in remote_reads) <= 1.2 * s3.fs.du(f"{s3.url}/data")

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.cache import column_table, index
-from shardwright.cache.store import RemoteStore
 from shardwright.reading.storage import remote
 from support.caches import make_cache
 
@@ -41,24 +40,8 @@ KINDS = [
 ]
 
 
-@pytest.fixture
-def fetched(monkeypatch):
-    """The size of each answer from a part."""
-    sizes, read = [], RemoteStore.read
-
-    def counted(store, path, start=None, stop=None):
-        data = read(store, path, start, stop)
-        sizes.extend([len(data)] * path.startswith("data/"))
-        return data
-
-    monkeypatch.setattr(RemoteStore, "read", counted)
-    return sizes
-
-
-@pytest.fixture
-def url():
-    yield (name := f"memory://{uuid.uuid4().hex}")
-    fsspec.filesystem("memory").rm(name, recursive=True)
+def part_bytes(reads):
+    return sum(len(data) for path, data in reads if path.startswith("data/"))
 
 
 def pictures():
@@ -75,27 +58,27 @@ def pictures():
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 @pytest.mark.parametrize("columns", [["label"], ["caption"], ["label", "id"], ["image"]])
-def test_little_more_than_the_columns_is_fetched(s3, fetched, columns, compression):
+def test_little_more_than_the_columns_is_fetched(s3, remote_reads, columns, compression):
     table = pictures()
     make_cache(s3.url, [table[:1000], table[1000:]], options=s3.options, compression=compression)
     ds = sw.open_dataset(s3.url, columns=columns, storage_options=s3.options)
     assert ds.to_arrow().equals(table.select(columns))
-    assert sum(fetched) < table.select(columns).nbytes + 0.01 * table.nbytes
+    assert part_bytes(remote_reads) < table.select(columns).nbytes + 0.01 * table.nbytes
 
 
 @pytest.mark.parametrize("loaded_batches", [index.MAX_LOADED_BATCHES, 4])
 def test_shuffled_columns_are_those_on_disk_and_are_fetched_once(
-    url, tmp_path, fetched, monkeypatch, loaded_batches
+    memory_url, tmp_path, remote_reads, monkeypatch, loaded_batches
 ):
     monkeypatch.setattr(index, "MAX_LOADED_BATCHES", loaded_batches)
     monkeypatch.setattr(column_table, "_PAGE_BYTES", 500)
     table = pictures()
-    for where in (url, tmp_path / "local"):
+    for where in (memory_url, tmp_path / "local"):
         make_cache(where, [table[:1000], table[1000:]], block_bytes=100_000)
     wanted = list(sw.open_dataset(tmp_path / "local").select_columns(["caption"]).shuffle(1))
     for _ in range(2):
-        assert list(sw.open_dataset(url).select_columns(["caption"]).shuffle(1)) == wanted
-    assert sum(fetched) < 1.2 * table["caption"].nbytes
+        assert list(sw.open_dataset(memory_url).select_columns(["caption"]).shuffle(1)) == wanted
+    assert part_bytes(remote_reads) < 1.2 * table["caption"].nbytes
 
 
 @settings(
@@ -110,7 +93,9 @@ def test_shuffled_columns_are_those_on_disk_and_are_fetched_once(
     nulls=st.booleans(),
     data=st.data(),
 )
-def test_any_columns_of_any_types_are_read_alone(url, fetched, monkeypatch, kinds, compression, nulls, data):
+def test_any_columns_of_any_types_are_read_alone(
+    memory_url, remote_reads, monkeypatch, kinds, compression, nulls, data
+):
     monkeypatch.setattr(remote, "_GAP_BYTES", 0)
     columns = [
         pa.array([None if nulls and n % 4 == 1 else value(n) for n in range(40)], arrow)
@@ -121,26 +106,28 @@ def test_any_columns_of_any_types_are_read_alone(url, fetched, monkeypatch, kind
     rng = np.random.default_rng(0)
     large = pa.array([rng.bytes(10_000) for _ in range(40)])
     table = pa.table(columns, names).add_column(data.draw(st.integers(0, len(names))), "large", large)
-    where = make_cache(f"{url}/{uuid.uuid4().hex}", table, block_bytes=130_000, compression=compression)
-    fetched.clear()
+    where = make_cache(
+        f"{memory_url}/{uuid.uuid4().hex}", table, block_bytes=130_000, compression=compression
+    )
+    remote_reads.clear()
     assert sw.open_dataset(where, columns=wanted).to_arrow().equals(table.select(wanted))
-    assert sum(fetched) < 20_000
+    assert part_bytes(remote_reads) < 20_000
 
 
-def test_type_whose_buffers_vary_is_read_whole(url):
+def test_type_whose_buffers_vary_is_read_whole(memory_url):
     table = pictures()
     table = table.set_column(2, "caption", table["caption"].cast(pa.string_view()))
-    make_cache(url, table)
-    assert sw.open_dataset(url, columns=["label"]).to_arrow().equals(table.select(["label"]))
+    make_cache(memory_url, table)
+    assert sw.open_dataset(memory_url, columns=["label"]).to_arrow().equals(table.select(["label"]))
 
 
-def test_changed_byte_is_an_error_or_changes_no_value(url, monkeypatch):
+def test_changed_byte_is_an_error_or_changes_no_value(memory_url, monkeypatch):
     monkeypatch.setenv("SHARDWRIGHT_BLOCK_CACHE_GB", "0")
     table = pictures()[:20]
-    make_cache(url, table)
+    make_cache(memory_url, table)
     files = fsspec.filesystem("memory")
-    (part,) = files.ls(f"{url}/data", detail=False)
-    whole, ds, errors = files.cat(part), sw.open_dataset(url, columns=["label"]), set()
+    (part,) = files.ls(f"{memory_url}/data", detail=False)
+    whole, ds, errors = files.cat(part), sw.open_dataset(memory_url, columns=["label"]), set()
     for at in [*range(0, 1000, 7), *range(len(whole) - 1000, len(whole), 3)]:
         files.pipe(part, whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         try:
@@ -151,22 +138,22 @@ def test_changed_byte_is_an_error_or_changes_no_value(url, monkeypatch):
     assert errors == {True, False}  # In the header, and in the column.
 
 
-def test_repair_of_a_column_is_seen(url):
-    make_cache(url, table := pictures()[:100])
+def test_repair_of_a_column_is_seen(memory_url):
+    make_cache(memory_url, table := pictures()[:100])
     files = fsspec.filesystem("memory")
-    (part,) = files.ls(f"{url}/data", detail=False)
+    (part,) = files.ls(f"{memory_url}/data", detail=False)
     whole = files.cat(part)
     files.pipe(part, whole.replace(table["caption"][5].as_py().encode(), b"-" * 800))
     with pytest.raises(sw.ShardwrightError, match=f"{Path(part).name} is damaged"):
-        sw.open_dataset(url, columns=["caption"]).to_arrow()
+        sw.open_dataset(memory_url, columns=["caption"]).to_arrow()
     files.pipe(part, whole)
-    assert sw.open_dataset(url, columns=["caption"]).to_arrow().equals(table.select(["caption"]))
+    assert sw.open_dataset(memory_url, columns=["caption"]).to_arrow().equals(table.select(["caption"]))
 
 
-def test_part_without_a_column_table_is_read_whole(url, monkeypatch):
+def test_part_without_a_column_table_is_read_whole(memory_url, monkeypatch):
     monkeypatch.setattr(column_table, "first_buffers", lambda schema: None)
-    make_cache(url, [(table := pictures())[:100], table[100:]], block_bytes=100_000)
-    assert sw.open_dataset(url, columns=["label"]).to_arrow().equals(table.select(["label"]))
+    make_cache(memory_url, [(table := pictures())[:100], table[100:]], block_bytes=100_000)
+    assert sw.open_dataset(memory_url, columns=["label"]).to_arrow().equals(table.select(["label"]))
 
 
 def test_other_readers_pass_over_the_column_table(tmp_path):

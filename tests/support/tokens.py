@@ -123,19 +123,19 @@ def reference(name):
     return AutoTokenizer.from_pretrained(name)
 
 
-def version_1_environment():
-    """For a process with tokenizers 1, which an install without `transformers` gets."""
+def version_1_path():
+    """The PYTHONPATH of a process with tokenizers 1, which an install without `transformers` gets."""
     import pytest
 
     folder = os.environ.get("SHARDWRIGHT_TEST_TOKENIZERS_1")
     if not folder:
         pytest.skip("SHARDWRIGHT_TEST_TOKENIZERS_1 does not name a folder with tokenizers 1")
-    return os.environ | {"PYTHONPATH": os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])}
+    return os.pathsep.join([folder, os.environ.get("PYTHONPATH", "")])
 
 
 def on_version_1(cases):
     """The rows of each (step, settings, values of its column), with tokenizers 1."""
-    environment = version_1_environment()
+    environment = os.environ | {"PYTHONPATH": version_1_path()}
     command = [sys.executable, "-P", __file__]
     found = json.loads(subprocess.check_output(command, input=json.dumps(cases).encode(), env=environment))
     assert found["version"].startswith("1.")
